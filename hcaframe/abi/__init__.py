@@ -1,0 +1,1 @@
+"""The vocabulary of verbs: constants and value types, with no behaviour."""

@@ -1,0 +1,1 @@
+"""Host memory, rings and declared segment layouts: the abstraction that every plugin builds on."""

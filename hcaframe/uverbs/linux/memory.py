@@ -1,0 +1,253 @@
+"""Another process's memory as windows, at a few system calls for a whole batch of work.
+
+Stores are queued until :meth:`Bus.flush`. Within a burst, reads are served from blocks fetched ahead.
+"""
+
+import ctypes
+import errno
+import os
+import struct
+from array import array
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import cast
+
+from hcaframe.buffers.memory import PAGE, Bytes
+from hcaframe.errors import MemoryGone, VerbsError
+from hcaframe.uverbs.linux import procfs
+from hcaframe.uverbs.linux.syscalls import error, libc
+
+_IOV_MAX = 1024
+_FIRST_FETCH = 1024
+# From this size on a copy costs more than its system call, so nothing is gained by fetching ahead or by queueing.
+_LARGE = 16384
+_IOVEC = struct.Struct("=2Q")
+_buffer_at = ctypes.c_char.from_buffer
+_NO_FLAGS, _ONE = ctypes.c_ulong(0), ctypes.c_ulong(1)
+
+
+def read(pid: int, address: int, size: int) -> bytearray:
+    """Up to ``size`` bytes: fewer if the rest is unmapped. Raises ``OSError`` if the process cannot be read at all."""
+    data = bytearray(size)
+    if size:
+        local = _IOVEC.pack(ctypes.addressof(_buffer_at(data)), size)
+        done = libc.process_vm_readv(pid, local, _ONE, _IOVEC.pack(address % (1 << 64), size), _ONE, _NO_FLAGS)
+        if done < size:
+            if done < 0 and ctypes.get_errno() != errno.EFAULT:
+                raise error(ctypes.get_errno())
+            del data[max(done, 0) :]
+    return data
+
+
+def write(pid: int, data: Bytes, spans: Sequence[int]) -> int:
+    """Scatter ``data`` in order over ``spans`` (address, length, address, ...), and return how much went."""
+    if not data:
+        return 0
+    source = data if type(data) is bytearray or not memoryview(data).readonly else bytearray(data)
+    local = _IOVEC.pack(ctypes.addressof(_buffer_at(source)), len(source))
+    count = ctypes.c_ulong(len(spans) // 2)
+    done: int = libc.process_vm_writev(pid, local, _ONE, array("Q", spans).tobytes(), count, _NO_FLAGS)
+    return done
+
+
+class Block:
+    """Bytes last read from address `low` on. They may be served again below `high`, which is 0 once they are stale."""
+
+    __slots__ = ("data", "high", "low")
+
+    def __init__(self) -> None:
+        self.data = b""
+        self.low = self.high = 0
+
+
+class Stores:
+    """Stores that wait to go to one process, in order."""
+
+    __slots__ = ("data", "process", "spans", "waiting")
+
+    def __init__(self, process: "Process", waiting: list["Stores"]) -> None:
+        self.process = process
+        self.waiting = waiting
+        self.data = bytearray()
+        self.spans: list[int] = []
+
+    def deliver(self) -> None:
+        if self.spans:
+            self.process.store(self.data, self.spans)
+            self.data, self.spans = bytearray(), []
+
+
+class Bus:
+    """Orders the traffic to all processes.
+
+    A burst is the work that one doorbell starts. Its reads follow one another for cause: a record, then the ring that
+    it counts, then the data and the receives that the ring's requests use. A block must be no older than what led us
+    to it, so fetching one again drops all that the burst first read after it.
+    """
+
+    def __init__(self) -> None:
+        self.bursting = False
+        self.fetched: list[Block] = []
+        self.dirty: set[Block] = set()
+        self.payloads: list[Stores] = []
+        self.entries: list[Stores] = []
+
+    def end_burst(self) -> None:
+        self.bursting = False
+        for block in self.fetched:
+            block.high = 0
+        self.fetched.clear()
+
+    def flush(self) -> None:
+        """Make all stores visible: every payload first, since a ring's entry may announce one in another process."""
+        if self.payloads:
+            last = self.payloads[-1]
+            entries = last.process.entries  # These can share its system call.
+            last.data += entries.data
+            last.spans += entries.spans
+            entries.data, entries.spans = bytearray(), []
+        for waiting in (self.payloads, self.entries):
+            for stores in waiting:
+                stores.deliver()
+            waiting.clear()
+        self.dirty.clear()
+
+
+class Process:
+    """One address space. It is `gone` after its process has exited or called exec."""
+
+    def __init__(self, bus: Bus, pid: int) -> None:
+        self.bus = bus
+        self.pid = pid
+        self.payloads = Stores(self, bus.payloads)
+        self.entries = Stores(self, bus.entries)
+        self.payload_block = Block()  # One for all regions, since they may overlap.
+        self.gone = False
+        # Unlike the pid, this descriptor never comes to mean another address space.
+        self.fd = os.open(f"/proc/{pid}/mem", os.O_RDWR)
+
+    def window(self, addr: int, length: int) -> "RemoteWindow":
+        """A ring or a record, which the program has asked the adapter to read and write."""
+        self._require_mapped(addr, length, writable=True)
+        return RemoteWindow(self, addr, length, Block(), self.entries)
+
+    def region(self, addr: int, length: int, *, writable: bool) -> "RemoteWindow":
+        """Memory that the program has registered."""
+        self._require_mapped(addr, length, writable=writable)
+        return RegionWindow(self, addr, length, self.payload_block, self.payloads)
+
+    def check_alive(self) -> bool:
+        with suppress(OSError):  # Address 0 is unmapped in a live process, and the end of the file in a dead one.
+            self.gone = self.gone or not os.pread(self.fd, 1, 0)
+        return not self.gone
+
+    def close(self) -> None:
+        self.gone = True
+        os.close(self.fd)
+        self.fd = -1
+
+    def load(self, address: int, size: int) -> bytes:
+        """Up to `size` bytes: fewer if the rest has gone."""
+        if size >= _LARGE and not self.gone:
+            with suppress(OSError):
+                return cast(bytes, read(self.pid, address, size))
+        try:
+            return os.pread(self.fd, size, address)
+        except OSError:
+            return b""
+
+    def store(self, data: Bytes, spans: Sequence[int]) -> None:
+        if not self.gone and write(self.pid, data, spans) < len(data):
+            # Pinned pages would have taken these stores, so one that fails must not hold up the rest.
+            start = 0
+            for address, size in zip(spans[::2], spans[1::2], strict=True):
+                with suppress(OSError):
+                    os.pwrite(self.fd, data[start : start + size], address)
+                start += size
+
+    def _require_mapped(self, addr: int, length: int, *, writable: bool) -> None:
+        if length and not procfs.is_mapped(self.pid, addr, addr + length, writable=writable):
+            raise VerbsError(errno.EFAULT, f"the {length} bytes at {addr:#x} are not mapped for that access")
+
+
+class RemoteWindow:
+    """A ring or a record. Once its memory has gone it keeps showing what was last read, so it seems to stand still."""
+
+    __slots__ = ("_addr", "_block", "_bus", "_length", "_process", "_stores")
+
+    def __init__(self, process: Process, addr: int, length: int, block: Block, stores: Stores) -> None:
+        self._process = process
+        self._bus = process.bus
+        self._addr = addr
+        self._length = length
+        self._block = block
+        self._stores = stores
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, span: slice, /) -> Bytes:
+        block = self._block
+        shift = self._addr - block.low
+        start: int = span.start + shift
+        if start >= 0 and span.stop + self._addr <= block.high:
+            return block.data[start : span.stop + shift]
+        return self._fetch(self._addr + span.start, min(span.stop, self._length) - span.start)
+
+    def __setitem__(self, span: slice, data: Bytes, /) -> None:
+        size = len(data)
+        if not 0 <= span.start <= self._length - size:
+            raise ValueError(f"a store of {size} bytes at {span.start} leaves a window of {self._length}")
+        if not size:
+            return
+        address = self._addr + span.start
+        # The last byte goes by itself, since one copy may store its bytes in any order.
+        spans = (address, size - 1, address + size - 1, 1)
+        self._block.high = 0
+        stores = self._stores
+        if size >= _LARGE or len(stores.spans) > _IOV_MAX - len(spans):
+            self._bus.flush()
+            self._process.store(data, spans)
+            return
+        if not stores.spans:
+            stores.waiting.append(stores)
+        stores.spans += spans
+        stores.data += data
+        self._bus.dirty.add(self._block)
+
+    def _fetch(self, address: int, size: int) -> Bytes:
+        if address < self._addr or size <= 0:
+            return b""
+        bus, block = self._bus, self._block
+        if block in bus.dirty:
+            bus.flush()
+        wanted = size
+        if bus.bursting:
+            ahead, fetched = _FIRST_FETCH, bus.fetched
+            if block in fetched:
+                ahead = PAGE
+                while (later := fetched.pop()) is not block:
+                    later.high = 0
+            fetched.append(block)
+            if ahead > size:
+                wanted = min(ahead, self._addr + self._length - address)
+        data = self._process.load(address, wanted)
+        if len(data) < size:
+            self._process.check_alive()
+            return self._missing(address, size)
+        if size < _LARGE:
+            block.data, block.low, block.high = data, address, address + len(data) if bus.bursting else 0
+        return data if wanted == size else data[:size]
+
+    def _missing(self, address: int, size: int) -> Bytes:
+        start = address - self._block.low
+        return (self._block.data[start : start + size] if start >= 0 else b"").ljust(size, b"\0")
+
+
+class RegionWindow(RemoteWindow):
+    """A registered region. Reading it raises `MemoryGone` once the memory has gone."""
+
+    __slots__ = ()
+
+    def _missing(self, address: int, size: int) -> Bytes:
+        raise MemoryGone(f"the {size} bytes at {address:#x} are no longer mapped")

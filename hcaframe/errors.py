@@ -43,6 +43,10 @@ class FieldError(HcaError, ValueError):
     errno = errnos.EINVAL
 
 
+class MemoryGone(Exception):  # noqa: N818
+    """Raised by a read of another process's registered memory, once that process has unmapped it or died."""
+
+
 def invalid(reason: str) -> VerbsError:
     return VerbsError(errnos.EINVAL, reason)
 

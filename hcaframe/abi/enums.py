@@ -35,6 +35,7 @@ class Opcode(IntEnum):
     BIND_MW = 8
     SEND_WITH_INV = 9
     TSO = 10
+    DRIVER1 = 11
     FLUSH = 14
     ATOMIC_WRITE = 15
 

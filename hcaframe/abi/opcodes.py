@@ -24,6 +24,9 @@ REMOTE = WRITES | INBOUND
 #: They never leave the adapter.
 LOCAL = frozenset({Opcode.LOCAL_INV, Opcode.BIND_MW})
 
+#: What an adapter calls a WQE that only completes, such as a signalled NOP. No request can ask for it.
+NO_OPERATION = Opcode.DRIVER1
+
 _DATAGRAM = frozenset({Opcode.SEND, Opcode.SEND_WITH_IMM})
 #: What each transport may post. Source: ibv_post_send(3).
 ALLOWED_OPCODES = {

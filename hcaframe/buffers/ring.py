@@ -58,6 +58,8 @@ class Ring:
         self.stride = stride
         self.offset = offset
         self.view = block.view[offset : offset + slots * stride]
+        #: The same bytes, to store through. `Host.watch` makes it report each store.
+        self.window: Window = self.view
         self.record = records.view[record_offset : record_offset + 4] if records else memoryview(bytearray(4))
         self.layout = RingLayout(block.addr + offset, slots, stride, records.addr + record_offset if records else None)
 

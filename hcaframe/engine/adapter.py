@@ -5,8 +5,8 @@ Each class is given the engine's object for its queue. Their documented attribut
 - all: `number`, `layout`, `spec`, `context`, and `report(broken)`, which records a violation that fails nothing;
 - a QP: `qp_type`, `attr`, `state`, `port`, `srq`, `send_cq`, `recv_cq`, `wake()` and `read(entry)`;
 - a CQ: `arm(solicited_only)`;
-- a context: `memory`, `profile`, `options`, `sees_doorbells`, `hca.fabric.now`, `report(broken)`, and the
-  dictionaries `qps`, `cqs`, `srqs` and `wqs`, by number.
+- a context: `memory`, `profile`, `options`, `sees_doorbells`, `hca.fabric.now`, `report(broken)`,
+  `watch(ring_layout, on_store)`, and the dictionaries `qps`, `cqs`, `srqs` and `wqs`, by number.
 
 An owner of receives (a QP, an SRQ or a WQ) also has `receiver`, its `ReceiveReader`; a QP has `sender`, a CQ `writer`.
 """
@@ -65,6 +65,9 @@ class SendReader(_RingUser, ABC):
         """The bytes of a fetched WQE that must not change before it runs. Asked only for work that has to wait."""
         return b""
 
+    def idle(self) -> None:
+        """Runs now and then when a poll of the send CQ finds nothing: a chance to report work that nobody rang for."""
+
 
 class ReceiveReader(_RingUser, ABC):
     """Reads one receive ring: a QP's, an SRQ's or a WQ's. A new one is made at each return to RESET."""
@@ -88,7 +91,7 @@ class ReceiveReader(_RingUser, ABC):
     def pending(self) -> int:
         """How many receives are posted and not yet taken."""
 
-    def vet(self, token: Any, entries: Sequence[Entry], length: int) -> None:  # noqa: B027
+    def vet(self, token: Any, entries: Sequence[Entry], length: int) -> None:
         """Runs before a message of `length` bytes is scattered, if it does not simply fit the first entry or that
         entry's key is bad. Raise `RuleBroken` to fail the receive with a better reason than the engine would give.
         """
@@ -127,7 +130,7 @@ class CompletionWriter(_RingUser, ABC):
         """
         return None
 
-    def notified(self) -> None:  # noqa: B027
+    def notified(self) -> None:
         """The CQ has raised an event, and is no longer armed."""
 
     def resize(self, layout: CQLayout) -> None:

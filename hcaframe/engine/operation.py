@@ -59,6 +59,7 @@ class Operation:
     payload: Bytes = field(init=False, repr=False)
     length: int = field(init=False, repr=False)
     psn: int = field(init=False, repr=False)
+    next_psn: int = field(init=False, repr=False)
     route: Route = field(init=False, repr=False)
 
     @classmethod

@@ -19,7 +19,9 @@ _BIND_BITS = {"mw_rkey": 32, "rkey": 32, "mr_lkey": 32, "addr": 64, "length": 64
 _SEND_BITS = {
     **dict.fromkeys(("remote_addr", "compare_add", "swap"), 64),
     **dict.fromkeys(("imm_data", "invalidate_rkey", "rkey", "remote_qkey"), 32),
-    **{"flags": 4, "remote_qpn": 24, "pkey_index": 16},
+    "flags": 4,
+    "remote_qpn": 24,
+    "pkey_index": 16,
 }
 
 

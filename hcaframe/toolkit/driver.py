@@ -61,7 +61,11 @@ class Driver(ABC):
                     raise admission.bad_opcode(qp, opcode)
                 if len(sg_list) > sq.max_sge:
                     raise admission.too_many_entries(len(sg_list), sq)
-                if flags >> 4 or (wr.wr_id | wr.remote_addr) >> 64 or (wr.rkey | wr.imm_data | wr.invalidate_rkey) >> 32:
+                if (
+                    flags >> 4
+                    or (wr.wr_id | wr.remote_addr) >> 64
+                    or (wr.rkey | wr.imm_data | wr.invalidate_rkey) >> 32
+                ):
                     raise OverflowError
                 for sge in sg_list:
                     if sge.addr >> 64 or sge.length >> 31 or sge.lkey >> 32:

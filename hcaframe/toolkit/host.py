@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from hcaframe.abi.enums import Access
-from hcaframe.buffers.memory import Block, HostMemory
+from hcaframe.buffers.memory import Block, HostMemory, WatchedWindow
+from hcaframe.buffers.ring import Ring
 from hcaframe.engine.context import Context
 from hcaframe.engine.port import Port
 
@@ -40,6 +42,11 @@ class Host:
         region = self._context.reg_mr(pd, block.addr, len(block.view), Access(0))
         self._scope.callback(region.destroy)
         return region.lkey
+
+    def watch(self, ring: Ring) -> None:
+        """From now on, let the adapter look at the ring after each store through `ring.window`."""
+        ring.window = WatchedWindow(ring.view, partial(self._context.stored, ring.layout.addr))
+        self._scope.callback(self._context.unwatch, ring.layout.addr)
 
     def port(self, number: int) -> Port:
         """A port, for its `gids`, `pkeys`, `lid` and `link_layer`."""

@@ -1,0 +1,136 @@
+"""The fabric: the devices that can reach one another, with their clock, schedule and faults."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import RLock
+from typing import TYPE_CHECKING, Any, Self
+
+from hcaframe.abi.enums import LinkLayer
+from hcaframe.engine.clock import Clock
+from hcaframe.engine.faults import Fault, Faults
+from hcaframe.engine.hazards import Hazards
+from hcaframe.engine.multicast import MulticastGroups
+from hcaframe.engine.port import Port
+from hcaframe.engine.resource import Numbers
+from hcaframe.engine.schedule import Schedule
+from hcaframe.engine.wire import Tap, Wire
+from hcaframe.errors import invalid, require_range
+
+if TYPE_CHECKING:
+    from hcaframe.engine.hca import Hca
+
+_LAST_UNICAST_LID = 0xBFFF
+
+
+class Fabric:
+    """Pass one to several `open_device` calls, and those devices can talk.
+
+    Without a `seed`, a doorbell runs the adapter at once. With one, work is delayed and interleaved as hardware may,
+    the same way on every run. `fault_seed` drives the faults that have a probability; by default it is `seed`.
+    """
+
+    def __init__(self, seed: int | None = None, *, fault_seed: int | None = None) -> None:
+        self.seed = seed
+        #: Held during every verbs call on the fabric's devices.
+        self.lock = RLock()
+        self.clock = Clock()
+        self.schedule = Schedule(seed)
+        self.faults = Faults(self, (seed or 0) if fault_seed is None else fault_seed)
+        self.hazards = Hazards()
+        self.multicast = MulticastGroups()
+        self.wire = Wire(self)
+        self.taps: list[Tap] = []
+        self.hcas: list[Hca] = []
+        #: How many messages have been sent, retries included.
+        self.messages = 0
+        # Shared by all devices, so that a number used on the wrong one is an error and not a coincidence.
+        self.qp_numbers = Numbers(0x48)
+        self.key_numbers = Numbers(0x10)
+        self._device_counts: Counter[str] = Counter()
+        self._port_count = 0
+
+    @property
+    def now(self) -> float:
+        """Virtual seconds since the fabric was made."""
+        return self.clock.now
+
+    @property
+    def next_timer(self) -> float | None:
+        """Seconds until the next timer is due."""
+        due = self.clock.next_due
+        return None if due is None else max(due - self.now, 0.0)
+
+    def advance(self, seconds: float = 0.0) -> None:
+        """Finish the work that is ready, unless paused, and let `seconds` pass with all that falls due in them."""
+        if not 0 <= seconds < float("inf"):
+            raise invalid(f"time cannot advance by {seconds!r} seconds")
+        with self.lock:
+            self.schedule.settle()
+            self.clock.advance(seconds, self.schedule.settle)
+
+    def pause(self) -> None:
+        """Stop the adapters. Doorbells are still heard."""
+        with self.lock:
+            self.schedule.set_paused(True)
+
+    def resume(self) -> None:
+        with self.lock:
+            self.schedule.set_paused(False)
+
+    @contextmanager
+    def paused(self) -> Iterator[Self]:
+        was_paused = self.schedule.is_paused
+        self.pause()
+        try:
+            yield self
+        finally:
+            if not was_paused:
+                self.resume()
+
+    def step(self) -> bool:
+        """Run one request, even while paused; under a seed, one stage of one. False if none can run."""
+        with self.lock:
+            return self.schedule.step()
+
+    def idle(self) -> bool:
+        """The program is waiting: take a step, or else fire the next timer. False if nothing can happen."""
+        with self.lock:
+            return not self.schedule.is_paused and (self.schedule.step() or self.clock.fire_next())
+
+    def inject(self, kind: str | Fault, /, **settings: Any) -> Fault:
+        """Start a fault. The kinds are those of `FaultKind`, and the settings the fields of `Fault`."""
+        fault = kind if isinstance(kind, Fault) else Fault.parse({"kind": kind, **settings})
+        with self.lock:
+            self.faults.inject(fault)
+        return fault
+
+    @property
+    def unfired_faults(self) -> list[Fault]:
+        return [fault for fault in self.faults.injected if not fault.fired]
+
+    def ports_on(self, link_layer: LinkLayer) -> list[Port]:
+        return [port for hca in self.hcas for port in hca.ports if port.link_layer is link_layer]
+
+    def name_device(self, prefix: str) -> str:
+        self._device_counts[prefix] += 1
+        return f"{prefix}{self._device_counts[prefix] - 1}"
+
+    def number_port(self) -> int:
+        require_range("the number of ports on the fabric", self._port_count + 1, _LAST_UNICAST_LID)
+        self._port_count += 1
+        return self._port_count
+
+    def close(self) -> None:
+        """Close every device."""
+        with self.lock:
+            for hca in list(self.hcas):
+                hca.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

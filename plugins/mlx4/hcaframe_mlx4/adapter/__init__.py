@@ -1,0 +1,76 @@
+"""The adapter half: it decodes doorbells, follows rings and writes CQEs."""
+
+from typing import cast
+
+from hcaframe.toolkit import Adapter, CQContext, QPContext, RingLayout, SRQContext, checks, invalid, next_power_of_two
+from hcaframe_mlx4 import rules
+from hcaframe_mlx4.adapter.completion import RingWriter
+from hcaframe_mlx4.adapter.prefetch import StoreChecker
+from hcaframe_mlx4.adapter.receive import RingReceiver, SharedReceiver
+from hcaframe_mlx4.adapter.send import RingFollower
+from hcaframe_mlx4.segments import (
+    BLUEFLAME,
+    BLUEFLAME_BUFFER,
+    CHUNK,
+    CQ_DOORBELL,
+    CQE,
+    SEND_DOORBELL,
+    UNIT,
+    Arm,
+    ArmCommand,
+    Control,
+    Counter,
+    SendDoorbell,
+    SRQNext,
+)
+
+_read_doorbell = SendDoorbell.reader()
+_read_blueflame = Control.reader("index", "qpn", "units")
+
+
+class Mlx4Adapter(Adapter):
+    def doorbell(self, offset: int, data: bytes) -> None:
+        if offset == SEND_DOORBELL and len(data) == 4:
+            self.qp(_read_doorbell(data)[0]).wake()
+        elif offset in (BLUEFLAME, BLUEFLAME + BLUEFLAME_BUFFER) and len(data) >= UNIT:
+            self._take_blueflame(data)
+        elif offset == CQ_DOORBELL and len(data) == Arm.size + Counter.size:
+            arm = Arm.unpack(data)
+            self.cq(arm.value).arm(arm.command == ArmCommand.SOLICITED)
+        else:
+            raise checks.DOORBELL_QUEUE.broken(doorbell=f"is {len(data)} bytes at {offset:#x}, which is no register")
+
+    def _take_blueflame(self, copy: bytes) -> None:
+        """Hardware may run either the copy or the WQE in the ring, so the two must agree."""
+        index, qpn, units = _read_blueflame(copy)
+        qp = self.qp(qpn)
+        follower = cast(RingFollower, qp.sender)
+        if follower.chunks.read(index * follower.stride, units * UNIT) != copy[: units * UNIT]:
+            qp.report(rules.BLUEFLAME_COPY.broken(copy=f"has the index {index}, and differs from that block"))
+        qp.wake()
+
+    def open_send_queue(self, qp: QPContext) -> RingFollower:
+        _check_shape("send", qp.layout.sq, CHUNK)
+        follower = RingFollower(qp)
+        if self.context.options.check_stores:
+            self.context.watch(qp.layout.sq, StoreChecker(follower).stored)
+        return follower
+
+    def open_receive_queue(self, qp: QPContext) -> RingReceiver:
+        _check_shape("receive", qp.layout.rq, UNIT)
+        return RingReceiver(qp, qp.layout.rq)
+
+    def open_srq(self, srq: SRQContext) -> SharedReceiver:
+        _check_shape("shared receive", srq.layout.ring, SRQNext.size + UNIT)
+        return SharedReceiver(srq, srq.layout.ring)
+
+    def open_cq(self, cq: CQContext) -> RingWriter:
+        _check_shape("completion", cq.layout.ring, CQE.size)
+        return RingWriter(cq)
+
+
+def _check_shape(kind: str, ring: RingLayout, least_stride: int) -> None:
+    """Firmware is told both sizes as logarithms."""
+    if ring.slots != next_power_of_two(ring.slots) or ring.stride != next_power_of_two(max(ring.stride, least_stride)):
+        shape = f"{ring.slots} slots of {ring.stride} bytes"
+        raise invalid(f"a {kind} ring cannot have {shape}: both are powers of two, the second from {least_stride}")

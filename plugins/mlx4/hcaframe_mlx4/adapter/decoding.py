@@ -1,0 +1,154 @@
+"""Turns the segments of one send WQE into an operation."""
+
+from functools import lru_cache
+
+from hcaframe.toolkit import (
+    ATOMICS,
+    INLINE_BIT,
+    OUTBOUND,
+    REMOTE,
+    Access,
+    AHAttr,
+    Bytes,
+    Destination,
+    Entry,
+    GlobalRoute,
+    InlineHeader,
+    LinkLayer,
+    MWBind,
+    MWType,
+    Opcode,
+    Operation,
+    QPContext,
+    QPType,
+    align,
+    checks,
+    parse_ud_header,
+    read_atomic,
+    read_data,
+    read_remote,
+)
+from hcaframe_mlx4 import rules
+from hcaframe_mlx4.segments import CHUNK, ICRC_SEGMENT, MLX, RATE_OFFSET, UNIT, Bind, Datagram, LocalInvalidate
+
+_WITHOUT_MAC = UNIT + Datagram.vlan.offset
+
+
+def read_data_segments(qp: QPContext, wqe: Bytes, at: int, stop: int, op: Operation) -> None:
+    """Set the entries and the inline data of `op` from the segments between `at` and `stop`."""
+    entries: list[Entry] = []
+    while at < stop:
+        entry = read_data(wqe, at)
+        if entry[0] < INLINE_BIT:
+            entries.append(entry)
+            at += UNIT
+            continue
+        start = at + InlineHeader.size
+        end = start + entry[0] - INLINE_BIT
+        if end > stop:
+            raise checks.WQE_SIZE.broken(segment=f"at byte {at} has {end - start} inline bytes, in a WQE of {stop}")
+        if (end - 1) // CHUNK != at // CHUNK:
+            raise rules.INLINE_BOUNDARY.broken(segment=f"takes bytes {at}..{end} of the WQE")
+        if end > start:
+            if op.opcode not in OUTBOUND:
+                raise checks.WQE_OPCODE.broken(segment=f"at byte {at} is inline, and {op.opcode.name} sends no data")
+            # An operation has its inline data first, so what stands before this piece is gathered now.
+            op.inline += b"".join([*(qp.read(earlier) for earlier in entries if earlier[0]), wqe[start:end]])
+            entries.clear()
+        at = align(end, UNIT)
+    op.entries = entries
+
+
+def _need(size: int, stop: int, op: Operation) -> None:
+    if stop < size:
+        raise checks.WQE_SIZE.broken(wqe=f"has {stop} bytes, and {op.opcode.name} needs at least {size} here")
+
+
+def read_rdma(qp: QPContext, wqe: Bytes, at: int, stop: int, op: Operation) -> None:
+    _need(at + UNIT, stop, op)
+    op.remote_addr, op.rkey = read_remote(wqe, at)
+    read_data_segments(qp, wqe, at + UNIT, stop, op)
+
+
+def read_atomic_request(qp: QPContext, wqe: Bytes, at: int, stop: int, op: Operation) -> None:
+    _need(at + 2 * UNIT, stop, op)
+    op.remote_addr, op.rkey = read_remote(wqe, at)
+    read_atomic(wqe, at + UNIT, op)
+    read_data_segments(qp, wqe, at + 2 * UNIT, stop, op)
+
+
+def read_invalidate(qp: QPContext, wqe: Bytes, at: int, stop: int, op: Operation) -> None:
+    _need(at + LocalInvalidate.size, stop, op)
+    op.imm = LocalInvalidate.unpack(wqe, at).key
+
+
+def read_bind(qp: QPContext, wqe: Bytes, at: int, stop: int, op: Operation) -> None:
+    _need(at + Bind.size, stop, op)
+    bind = Bind.unpack(wqe, at)
+    access = Access.REMOTE_ATOMIC * bind.atomic | Access.ZERO_BASED * bind.zero_based
+    access |= Access.REMOTE_WRITE * bind.remote_write | Access.REMOTE_READ * bind.remote_read
+    op.bind = MWBind(
+        mw_rkey=bind.rkey,  # The WQE has only the new key, whose index names the window.
+        rkey=bind.rkey,
+        mr_lkey=bind.lkey,
+        addr=bind.addr,
+        length=bind.length,
+        access=access,
+        mw_type=MWType.TYPE_2 if bind.type_2 else MWType.TYPE_1,
+    )
+
+
+def read_datagram(qp: QPContext, wqe: Bytes, at: int, stop: int, op: Operation) -> None:
+    _need(at + Datagram.size, stop, op)
+    pdn, op.destination = _address(bytes(wqe[at:_WITHOUT_MAC]), qp.context.profile.link_layer)
+    if pdn != qp.spec.pd_num:
+        raise rules.DATAGRAM_PD.broken(address=f"is of PD {pdn:#x}, and the QP is of PD {qp.spec.pd_num:#x}")
+    read_data_segments(qp, wqe, at + Datagram.size, stop, op)
+
+
+@lru_cache(maxsize=4096)
+def _address(segment: bytes, link_layer: LinkLayer) -> tuple[int, Destination]:
+    """The PD and the destination in a datagram segment. The model routes by LID or GID, and not by the MAC."""
+    datagram = Datagram.unpack(segment.ljust(Datagram.size, b"\0"))
+    av = AHAttr(
+        dlid=datagram.dlid,
+        sl=datagram.sl >> (link_layer is LinkLayer.ETHERNET),
+        src_path_bits=datagram.path_bits,
+        static_rate=max(datagram.static_rate - RATE_OFFSET, 0),
+        port_num=datagram.port,
+        is_global=bool(datagram.is_global),
+        grh=GlobalRoute(
+            dgid=datagram.dgid,
+            flow_label=datagram.flow_label,
+            sgid_index=datagram.gid_index,
+            hop_limit=datagram.hop_limit,
+            traffic_class=datagram.traffic_class,
+        ),
+    )
+    return datagram.pdn, Destination(av, datagram.remote_qpn, datagram.qkey)
+
+
+def read_special(qp: QPContext, wqe: Bytes, at: int, stop: int, op: Operation) -> None:
+    """On QP0 and QP1 the inline data is the packet's header, and it says where the packet goes."""
+    _need(at + 2 * UNIT, stop, op)
+    icrc = stop - UNIT
+    if wqe[icrc : icrc + InlineHeader.size] != ICRC_SEGMENT[: InlineHeader.size]:
+        raise rules.MLX_SEGMENT.broken(wqe=f"ends with {bytes(wqe[icrc:stop]).hex()}")
+    read_data_segments(qp, wqe, at, icrc, op)
+    header, op.inline = op.inline, b""
+    parse_ud_header(qp, header, op)
+    assert op.destination is not None
+    mlx, dlid = MLX.unpack(wqe), op.destination.av.dlid
+    if mlx.dlid != dlid or mlx.vl15 != (qp.qp_type is QPType.SMI):
+        raise rules.MLX_SEGMENT.broken(segment=repr(mlx), header=f"has the DLID {dlid:#x}")
+
+
+#: What reads the rest of a WQE on RC and UC, where more than data follows the control segment.
+CONNECTED_READERS = {
+    **dict.fromkeys(REMOTE, read_rdma),
+    **dict.fromkeys(ATOMICS, read_atomic_request),
+    Opcode.LOCAL_INV: read_invalidate,
+    Opcode.BIND_MW: read_bind,
+}
+#: What does on the other transports, whatever the opcode.
+DATAGRAM_READERS = {QPType.UD: read_datagram, QPType.SMI: read_special, QPType.GSI: read_special}

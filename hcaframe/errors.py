@@ -61,9 +61,15 @@ def require_range(name: str, value: object, highest: int, lowest: int = 0) -> No
         raise invalid(f"{name} is {value!r}, and must be an integer from {lowest} to {highest}")
 
 
+def printable(text: str) -> str:
+    """`text` with its control characters escaped, but for line ends, so that a terminal shows them and obeys none."""
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     """Say that `name` is no known `kind`, with the nearest name and all the known ones."""
     names = sorted(known)
-    nearest = difflib.get_close_matches(name[:200].lower(), [known.lower() for known in names], n=1, cutoff=0.5)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    spellings = {known.lower(): known for known in names}
+    nearest = difflib.get_close_matches(name[:200].lower(), spellings, n=1, cutoff=0.5)
+    hint = f" Did you mean {spellings[nearest[0]]!r}?" if nearest else ""
     return f"unknown {kind} {name[:200]!r}.{hint} Known: {', '.join(names) or 'none'}."

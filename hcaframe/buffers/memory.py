@@ -94,6 +94,10 @@ class HostMemory:
         del self._blocks[block.addr]
         del self._starts[bisect_right(self._starts, block.addr) - 1]
 
+    def clear(self) -> None:
+        self._starts.clear()
+        self._blocks.clear()
+
     def window(self, addr: int, length: int) -> memoryview:
         place = bisect_right(self._starts, addr)
         if place:

@@ -130,6 +130,9 @@ class CompletionWriter(_RingUser, ABC):
         """
         return None
 
+    def idle(self) -> None:
+        """Runs when a poll finds nothing: a chance to report a record that is wrong."""
+
     def notified(self) -> None:
         """The CQ has raised an event, and is no longer armed."""
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from attrs import evolve
 
 from hcaframe.abi.attributes import AHAttr, QPCap
-from hcaframe.abi.enums import EventType, QPCreateFlags, QPType
+from hcaframe.abi.enums import EventType, QPCreateFlags, QPType, WCStatus
 from hcaframe.abi.opcodes import SPECIAL_QP_TYPES
 from hcaframe.abi.profile import QP_TYPE_NEEDS, Capability
 from hcaframe.buffers.memory import Memory, Window
@@ -26,7 +26,7 @@ from hcaframe.engine.qp import QPContext
 from hcaframe.engine.resource import Resource
 from hcaframe.engine.shared_queues import SRQContext, WQContext
 from hcaframe.errors import VerbsError, invalid, require_range, unsupported
-from hcaframe.rules import RuleBroken
+from hcaframe.rules import RuleBroken, Violation
 
 if TYPE_CHECKING:
     from hcaframe.engine.hca import Hca
@@ -97,6 +97,12 @@ class Context:
 
     def report(self, broken: RuleBroken, result: str = "the adapter carries on, and shows no sign") -> None:
         self.hca.violations.record(broken.violation(self.hca.name, result), silent=True)
+
+    def reason_for(self, qp_num: int, status: WCStatus) -> Violation | None:
+        """Why a completion of that QP or WQ has `status`."""
+        special = [port.special_qps[qp_num] for port in self.hca.ports if qp_num in port.special_qps]
+        queues = [*special, self.qps.get(qp_num), self.wqs.get(qp_num)]
+        return next((queue.reasons[status] for queue in queues if queue and status in queue.reasons), None)
 
     def require_usable(self, *resources: Resource, even_if_fatal: bool = False) -> None:
         if self.is_closed:

@@ -100,6 +100,7 @@ class CQContext(Resource):
 
     def idle(self) -> None:
         """A poll found nothing. Let one queue look for work that was never announced; the next poll, another."""
+        self.writer.idle()
         if not self._unvisited:
             self._unvisited.extend(self.queues)
         if self._unvisited and (queue := self._unvisited.pop()) in self.queues:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import RLock
 from typing import TYPE_CHECKING, Any, Self
@@ -18,11 +18,14 @@ from hcaframe.engine.resource import Numbers
 from hcaframe.engine.schedule import Schedule
 from hcaframe.engine.wire import Tap, Wire
 from hcaframe.errors import invalid, require_range
+from hcaframe.rules import log
 
 if TYPE_CHECKING:
     from hcaframe.engine.hca import Hca
 
 _LAST_UNICAST_LID = 0xBFFF
+# After this many timers a wait lengthens its stride, so that endless RNR retries reach the timeout quickly.
+_FINE_STEPS = 64
 
 
 class Fabric:
@@ -100,6 +103,23 @@ class Fabric:
         with self.lock:
             return not self.schedule.is_paused and (self.schedule.step() or self.clock.fire_next())
 
+    def run_until(self, is_done: Callable[[], object], timeout: float) -> bool:
+        """Let work and time go on until `is_done()`. False if that takes `timeout` virtual seconds, or cannot happen."""
+        with self.lock:
+            start = self.now
+            while not is_done():
+                if self.schedule.is_paused:
+                    return False
+                if not self.schedule.step():
+                    wait, waited = self.next_timer, self.now - start
+                    if wait is None or waited + wait > timeout:
+                        return False
+                    if waited > _FINE_STEPS * wait:
+                        self.advance(min(waited / _FINE_STEPS, timeout - waited))
+                    else:
+                        self.clock.fire_next()
+            return True
+
     def inject(self, kind: str | Fault, /, **settings: Any) -> Fault:
         """Start a fault. The kinds are those of `FaultKind`, and the settings the fields of `Fault`."""
         fault = kind if isinstance(kind, Fault) else Fault.parse({"kind": kind, **settings})
@@ -124,8 +144,10 @@ class Fabric:
         return self._port_count
 
     def close(self) -> None:
-        """Close every device."""
+        """Close every device, and log the faults that never fired."""
         with self.lock:
+            for fault in self.unfired_faults if self.hcas else ():
+                log.warning("a fault never fired: %s", fault)
             for hca in list(self.hcas):
                 hca.close()
 

@@ -91,7 +91,7 @@ class Region(Grant):
 
     def _release(self) -> None:
         hca = self.context.hca
-        del hca.lkeys[self.lkey], hca.rkeys[self.rkey], self.pd.readable[self.lkey]
+        del hca.lkeys[self.lkey], hca.rkeys[self.rkey], self.pd.readable[self.lkey], self.window
         self.pd.writable.pop(self.lkey, None)
 
 

@@ -87,6 +87,10 @@ class Resource:
         self.context.hca.counts[self.limit] -= 1
         del self.context.resources[self]
 
+    def on_destroy(self, action: Callable[[], object]) -> None:
+        """Run `action` once the object has stopped working, however that comes about. The last one added runs first."""
+        self._cleanups.append(action)
+
     def _release(self) -> None:
         """Undo what is particular to the subclass."""
 

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
 from hcaframe.abi.enums import Access, EventType, Opcode, QPState, QPType, WCStatus
-from hcaframe.abi.opcodes import DATAGRAM_QP_TYPES, SENDS, WRITES
+from hcaframe.abi.opcodes import ATOMICS, DATAGRAM_QP_TYPES, SENDS, WRITES
 from hcaframe.buffers.memory import Bytes
 from hcaframe.buffers.ring import align
 from hcaframe.engine import checks
@@ -118,7 +118,7 @@ class ConnectedResponder(Responder):
         # A requester never has more than one message unanswered, so only the last can come again.
         self._last_psn = -1
         self._last_route: Route | None = None
-        self._last_reply = ACK
+        self._last_atomic = ACK
 
     def reconsider(self) -> None:
         super().reconsider()
@@ -129,9 +129,9 @@ class ConnectedResponder(Responder):
         is_trusted = op.route is self._trusted
         if not is_trusted and (ignored := self._vet(op.route)):
             return silence(ignored)
-        if op.psn != self.psn and self._is_reliable:
-            return self._out_of_sequence(op)
         try:
+            if op.psn != self.psn and self._is_reliable:
+                return self._out_of_sequence(op)
             if not is_trusted:
                 self._check_mtu(op)
             opcode = op.opcode
@@ -139,7 +139,7 @@ class ConnectedResponder(Responder):
         except RuleBroken as broken:
             return self._refuse(broken)
         if reply.answer is _ACKNOWLEDGED:
-            self._last_psn, self._last_route, self._last_reply = op.psn, op.route, reply
+            self._last_psn, self._last_route = op.psn, op.route
             self.psn = op.next_psn
         return reply
 
@@ -188,10 +188,11 @@ class ConnectedResponder(Responder):
             data = grant.window[start : start + op.length]
         except MemoryGone:
             return silence(checks.PEER_GONE.broken(peer="its memory has gone"))
-        if not is_read:
-            data = bytes(data)
-            self._qp.pd.store(grant, op.remote_addr, _apply_atomic(op, data))
-        return Reply(_ACKNOWLEDGED, data=data)
+        if is_read:
+            return Reply(_ACKNOWLEDGED, data=data)
+        self._last_atomic = Reply(_ACKNOWLEDGED, data=bytes(data))
+        self._qp.pd.store(grant, op.remote_addr, _apply_atomic(op, data))
+        return self._last_atomic
 
     def _open(self, op: Operation, right: int) -> Grant | None:
         """What the request reaches; None for an empty one, whose key is not checked."""
@@ -217,7 +218,8 @@ class ConnectedResponder(Responder):
 
     def _out_of_sequence(self, op: Operation) -> Reply:
         if op.psn == self._last_psn and op.route is self._last_route:
-            return self._last_reply
+            # A read is done again; nothing else may be.
+            return self._fetch(op) if op.opcode is _RDMA_READ else self._last_atomic if op.opcode in ATOMICS else ACK
         reason = checks.PATH_PSN.broken(psn=f"the message has {op.psn:#x}, and {self._qp} expects {self.psn:#x}")
         is_ahead = (op.psn - self.psn) & 0xFFFFFF < _HALF_PSN_SPACE
         return Reply(Answer.SEQUENCE, reason) if is_ahead else silence(reason)

@@ -103,6 +103,10 @@ def next_attr(qp: QPContext, changes: Mapping[str, Any]) -> QPAttr:
     return evolve(qp.attr, qp_state=QPState(target), **values)
 
 
+def required_attributes(qp_type: QPType, start: QPState, target: QPState) -> set[str]:
+    return _TRANSITIONS[start, target][0] & _ATTRIBUTES_OF_TYPE[qp_type]
+
+
 def _check_transition(qp: QPContext, target: QPState, given: set[str]) -> None:
     step = f"{qp.state.name} to {target.name} on a {qp.qp_type.name} QP"
     is_exit = target is QPState.RESET or (target is QPState.ERR and qp.state is not QPState.RESET)

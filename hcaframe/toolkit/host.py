@@ -43,6 +43,10 @@ class Host:
         self._scope.callback(region.destroy)
         return region.lkey
 
+    def on_release(self, action: Callable[[], object]) -> None:
+        """Run `action` when the object that is being made is destroyed, or turns out not to be made."""
+        self._scope.callback(action)
+
     def watch(self, ring: Ring) -> None:
         """From now on, let the adapter look at the ring after each store through `ring.window`."""
         ring.window = WatchedWindow(ring.view, partial(self._context.stored, ring.layout.addr))

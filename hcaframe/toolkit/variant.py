@@ -38,7 +38,7 @@ class Options:
     def adjust(self, profile: Profile) -> Profile:
         """The variant's profile under these options. A subclass extends this, say to change the firmware."""
         if self.link_layer == "ethernet" and Capability.ROCE not in profile.capabilities:
-            raise ConfigError(f"option link_layer: the {profile.hca_type} has no Ethernet ports")
+            raise ConfigError(f"the {profile.hca_type} has no Ethernet ports")
         return evolve(profile, link_layer=LinkLayer[self.link_layer.upper()])
 
 

@@ -1,0 +1,3 @@
+from hcaframe.cli import main
+
+main()

@@ -1,0 +1,29 @@
+"""The options that several commands share."""
+
+from __future__ import annotations
+
+import click
+
+from hcaframe.config import Config, load_config
+
+
+def _read_config(ctx: click.Context, param: click.Parameter, path: str | None) -> Config:
+    return load_config(path or ctx.find_root().params.get("config"))
+
+
+def _split_options(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    for pair in pairs:
+        if "=" not in pair:
+            raise click.BadParameter(f"{pair!r} is not NAME=VALUE")
+    return {name.strip(): value.strip() for name, _, value in (pair.partition("=") for pair in pairs)}
+
+
+#: These give a command `config: Config`, `driver: str | None`, `options: dict[str, str]` and `as_json: bool`.
+config_option = click.option(
+    "--config", metavar="FILE", callback=_read_config, help="Read this file, and not the nearest one."
+)
+driver_option = click.option("--driver", metavar="NAME", help="A variant or a plugin; see `hcaframe drivers`.")
+options_option = click.option(
+    "-o", "--option", "options", metavar="NAME=VALUE", multiple=True, callback=_split_options, help="A driver option."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from functools import cache
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from attrs import evolve, fields, frozen
@@ -46,7 +45,6 @@ def normal_name(name: str) -> str:
     return name.strip().lower().replace("-", "_")
 
 
-@cache
 def describe_options(options: type[Options]) -> dict[str, OptionInfo]:
     hints = get_type_hints(options)
     described = {}
@@ -60,10 +58,10 @@ def describe_options(options: type[Options]) -> dict[str, OptionInfo]:
 
 def build_options(variant: Variant, sources: Iterable[tuple[str, Mapping[str, object]]] = ()) -> Options:
     """Lay each (origin, settings) over the variant's defaults, weakest first. Errors name the origin and the key."""
-    known = describe_options(variant.options)
     defaults: dict[str, Any] = dict(variant.defaults)
     options = variant.options(**defaults)
     for origin, settings in sources:
+        known = describe_options(variant.options) if settings else {}
         for key, given in settings.items():
             info = known.get(normal_name(key))
             if info is None:

@@ -11,7 +11,7 @@ from attrs import asdict
 
 from hcaframe.cli.common import config_option, driver_option, json_option, options_option
 from hcaframe.config import Config, Selection
-from hcaframe.errors import printable
+from hcaframe.errors import ConfigError, printable
 from hcaframe.options import describe_options
 from hcaframe.registry import Plugin, installed
 
@@ -24,13 +24,20 @@ from hcaframe.registry import Plugin, installed
 def command(driver: str | None, options: dict[str, str], config: Config, as_json: bool) -> None:
     """List plugins, variants, options and capabilities."""
     registry = installed()
-    chosen = config.select(driver, options)
+    try:
+        chosen = config.select(driver, options)
+    except ConfigError:
+        # The listing is what explains a default driver that failed to load.
+        if driver or options or not registry.failures:
+            raise
+        chosen = None
+    selected = chosen.variant.name if chosen else None
     plugins = [
         {
             "name": plugin.name,
             "distribution": plugin.distribution,
             "variants": [
-                _describe(plugin, chosen if variant is chosen.variant else config.select(variant))
+                _describe(plugin, chosen if chosen and variant is chosen.variant else config.select(variant))
                 for variant in plugin.variants
             ],
         }
@@ -38,13 +45,13 @@ def command(driver: str | None, options: dict[str, str], config: Config, as_json
     ]
     if as_json:
         failed = [asdict(failure) for failure in registry.failures]
-        click.echo(json.dumps({"selected": chosen.variant.name, "plugins": plugins, "failed": failed}, indent=2))
+        click.echo(json.dumps({"selected": selected, "plugins": plugins, "failed": failed}, indent=2))
         return
     for plugin in plugins:
         _print(plugin)
     for failure in registry.failures:
         click.secho(printable(str(failure)), fg="red")
-    click.echo(f"selected: {chosen.variant.name}")
+    click.echo(f"selected: {selected or 'nothing that is loaded'}")
 
 
 def _describe(plugin: Plugin, selection: Selection) -> dict[str, Any]:
@@ -65,7 +72,7 @@ def _describe(plugin: Plugin, selection: Selection) -> dict[str, Any]:
 
 def _print(plugin: dict[str, Any]) -> None:
     click.secho(f"{plugin['name']} ({plugin['distribution']})", bold=True)
-    documented = {}
+    documented: dict[str, Any] = {}
     for variant in plugin["variants"]:
         name = click.style(variant["name"], fg="cyan") + " (default)" * variant["is_default"]
         click.echo(f"  {name}: {variant['summary']}")

@@ -166,6 +166,10 @@ class Adapter(ABC):
     def open_srq(self, srq: SRQContext) -> ReceiveReader:
         raise unsupported("this adapter has no SRQs")
 
+    def attach_srq(self, qp: QPContext, srq: SRQContext) -> ReceiveReader:
+        """The reader through which one QP takes from an SRQ. Override it where padding or the like is the QP's."""
+        return srq.receiver
+
     def open_wq(self, wq: WQContext) -> ReceiveReader:
         raise unsupported("this adapter has no WQs")
 

@@ -104,7 +104,7 @@ class Fabric:
             return not self.schedule.is_paused and (self.schedule.step() or self.clock.fire_next())
 
     def run_until(self, is_done: Callable[[], object], timeout: float) -> bool:
-        """Let work and time go on until `is_done()`. False if that takes `timeout` virtual seconds, or cannot happen."""
+        """Let work and time go on until `is_done()`. False if that does not happen in `timeout` virtual seconds."""
         with self.lock:
             start = self.now
             while not is_done():

@@ -117,7 +117,7 @@ class Fault:
 
     def __str__(self) -> str:
         qps = [f"QP {number:#08x}" for number in sorted(self.qp or ())]
-        scope = ", ".join(filter(None, [self.device, self.port and f"port {self.port}", *qps[:4]]))
+        scope = ", ".join(filter(None, [self.device, f"port {self.port}" if self.port else None, *qps[:4]]))
         return f"{self.kind} on {scope or 'any device'}" + (f" from message {self.nth}" if self.nth else "")
 
 

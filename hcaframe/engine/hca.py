@@ -73,8 +73,10 @@ class Hca:
             self.is_fatal = True
             self.raise_event(EventType.DEVICE_FATAL)
             for context in self.contexts:
-                for queue in (*context.qps.values(), *context.wqs.values()):
-                    queue.enter_error(cause)
+                for qp in context.qps.values():
+                    qp.enter_error(cause)
+                for wq in context.wqs.values():
+                    wq.enter_error(cause)
 
     def close(self) -> None:
         if not self.is_closed:

@@ -30,7 +30,7 @@ class Inbox:
         self._cq = cq
         self._srq = srq
         self._source = srq or queue
-        self._reader = self._source.receiver
+        self._reader = queue.receiver
         self._pd = self._source.pd
         self._schedule = queue.context.hca.fabric.schedule
         #: A receive that was taken for a message which was then dropped.

@@ -77,6 +77,14 @@ class Port:
             return False
         return av.is_global if self.is_ethernet else av.dlid >> self.lmc == self.lid >> self.lmc
 
+    def resolve_mac(self, dgid: bytes) -> bytes:
+        """The Ethernet address that neighbour discovery would find for `dgid`; zeros if nobody has it."""
+        if is_multicast_gid(dgid):
+            is_ipv4 = dgid.startswith(IPV4_MAPPED)
+            return b"\x01\x00\x5e" + bytes([dgid[13] & 0x7F]) + dgid[14:] if is_ipv4 else b"\x33\x33" + dgid[12:]
+        ports = (self, *self.hca.fabric.ports_on(self.link_layer))
+        return next((port.mac for port in ports if dgid in port.gids), bytes(6))
+
     def check_source(self, av: AHAttr) -> None:
         """Refuse with EINVAL an address that cannot be sent to from here."""
         av.check_widths()

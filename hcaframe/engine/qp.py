@@ -12,6 +12,7 @@ from hcaframe.abi.attributes import QPAttr
 from hcaframe.abi.enums import EventType, QPState, QPType, WCStatus
 from hcaframe.abi.opcodes import DATAGRAM_QP_TYPES, SPECIAL_QP_TYPES
 from hcaframe.buffers.memory import Bytes
+from hcaframe.engine.adapter import ReceiveReader, SendReader
 from hcaframe.engine.cq import CQContext
 from hcaframe.engine.ethernet import RawResponder
 from hcaframe.engine.keys import PDContext
@@ -39,6 +40,10 @@ _RESPONDERS: dict[QPType, Callable[[QPContext], Responder]] = {
 class QPContext(Resource):
     kind = "QP"
     limit = "max_qp"
+    pd: PDContext
+    sender: SendReader
+    receiver: ReceiveReader
+    responder: Responder
 
     def __init__(
         self,
@@ -76,7 +81,7 @@ class QPContext(Resource):
         #: Why a completion has this status. A flush's entry is why the QP failed.
         self.reasons: dict[WCStatus, Violation] = {}
         self.sender = adapter.open_send_queue(self)
-        self.receiver = self.srq.receiver if self.srq else adapter.open_receive_queue(self)
+        self.receiver = adapter.attach_srq(self, self.srq) if self.srq else adapter.open_receive_queue(self)
         self.requester = Requester(self)
         self.responder = _RESPONDERS[self.qp_type](self)
         #: `wake()`: look at the send ring now.

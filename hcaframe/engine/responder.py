@@ -152,7 +152,7 @@ class ConnectedResponder(Responder):
             if op.opcode is _SEND_WITH_INV:
                 invalidate_window(self._qp, op.imm)
         except RuleBroken as broken:
-            is_request = broken.rule in (checks.RECV_LENGTH, checks.MW_INVALIDATE)
+            is_request = broken.status in (WCStatus.LOC_LEN_ERR, WCStatus.MW_BIND_ERR)
             status = WCStatus.REM_INV_REQ_ERR if is_request else WCStatus.REM_OP_ERR
             return Reply(Answer.NAK, inbox.reject(receive[0], broken, broken.status), status)
         inbox.complete(receive[0], op, op.length)

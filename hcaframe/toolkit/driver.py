@@ -92,7 +92,7 @@ class Driver(ABC):
                 sg_list = wr.sg_list
                 if len(sg_list) > rq.max_sge:
                     raise admission.too_many_entries(len(sg_list), rq)
-                if wr.wr_id >> 64 or type(wr) is SendWR:
+                if wr.wr_id >> 64 or not isinstance(wr, RecvWR):
                     raise OverflowError
                 for sge in sg_list:
                     if sge.addr >> 64 or sge.length >> 31 or sge.lkey >> 32:

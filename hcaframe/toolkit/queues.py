@@ -81,6 +81,9 @@ class CompletionQueue(ABC):
     def arm(self, solicited_only: bool) -> None:
         """Ask the adapter for one event."""
 
+    def event_taken(self) -> None:  # noqa: B027
+        """The program has taken one of this CQ's events from its channel."""
+
 
 class QueuePair:
     """What `alloc_qp` returns. `rq` is None with an SRQ. `cap` is what the driver grants."""

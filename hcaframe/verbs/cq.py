@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 from collections import deque
-from contextlib import ExitStack
 from typing import TYPE_CHECKING, Self
 
 from hcaframe.abi.work import WC
@@ -34,7 +33,11 @@ class CompChannel:
         """The CQ of the next event, waiting in virtual time; None if none comes. Events need no acknowledgement."""
         fabric = self.device.fabric
         with fabric.lock:
-            return self.events.popleft() if fabric.run_until(lambda: self.events, timeout) else None
+            if not fabric.run_until(lambda: self.events, timeout):
+                return None
+            cq = self.events.popleft()
+            cq.queue.event_taken()
+            return cq
 
     def close(self) -> None:
         if self.cqs:
@@ -54,8 +57,9 @@ class CQ(Handle[CQContext]):
 
     def __init__(self, device: Device, cqe: int, channel: CompChannel | None, number: int | None) -> None:
         def lay_out(spec: CQSpec) -> CQLayout:
-            self.queue = device.hooks["alloc_cq"](spec)
-            return self.queue.layout
+            queue: CompletionQueue = device.hooks["alloc_cq"](spec)
+            self.queue = queue
+            return queue.layout
 
         if channel is not None and channel.device is not device:
             raise invalid("the channel belongs to another device")
@@ -90,7 +94,7 @@ class CQ(Handle[CQContext]):
             return completions
 
     def wait(self, count: int = 1, timeout: float = DEFAULT_TIMEOUT) -> list[WC]:
-        """Exactly `count` completions, waiting in virtual time. After ETIMEDOUT, those that came can still be polled."""
+        """Exactly `count` completions, waiting in virtual time. After ETIMEDOUT, those that came stay queued."""
         completions: list[WC] = []
 
         def has_enough() -> bool:
@@ -123,7 +127,7 @@ class CQ(Handle[CQContext]):
                 queue = self.device.hooks["alloc_cq"](CQSpec(number=self.context.number, cqe=cqe))
                 self.context.reopen(queue.layout)
             self._memory.close()
-            self._memory: ExitStack = memory
+            self._memory = memory
             self.queue = queue
             queue.kept = kept
 

@@ -35,12 +35,20 @@ class QP(Handle[QPContext]):
         device = pd.device
 
         def lay_out(spec: QPSpec) -> QPLayout:
-            self.queues = device.hooks["alloc_qp"](spec)
-            return self.queues.layout
+            queues: QueuePair = device.hooks["alloc_qp"](spec)
+            self.queues = queues
+            return queues.layout
 
         with device.host.scope() as memory:
             context = device.context.create_qp(
-                pd.context, qp_type, send_cq.context, recv_cq.context, cap, lay_out, srq=srq and srq.context, **settings
+                pd.context,
+                qp_type,
+                send_cq.context,
+                recv_cq.context,
+                cap,
+                lay_out,
+                srq=srq.context if srq else None,
+                **settings,
             )
         super().__init__(device, context)
         self.pd, self.send_cq, self.recv_cq, self.srq = pd, send_cq, recv_cq, srq

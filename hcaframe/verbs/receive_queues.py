@@ -17,7 +17,7 @@ from hcaframe.verbs.handle import Handle, as_requests
 if TYPE_CHECKING:
     from hcaframe.verbs.pd import PD
 
-C = TypeVar("C", SRQContext, WQContext)
+C = TypeVar("C", bound=SRQContext | WQContext)
 
 
 class _Receives(Handle[C]):
@@ -29,8 +29,9 @@ class _Receives(Handle[C]):
         self, pd: PD, hook: str, table: dict[int, Any], create: Callable[[Callable[[RQSpec], RQLayout]], C]
     ) -> None:
         def lay_out(spec: RQSpec) -> RQLayout:
-            self.queue = pd.device.hooks[hook](spec)
-            return self.queue.layout
+            queue: ReceiveQueue = pd.device.hooks[hook](spec)
+            self.queue = queue
+            return queue.layout
 
         with pd.device.host.scope() as memory:
             context: C = create(lay_out)

@@ -1,0 +1,37 @@
+"""Mellanox ConnectX-5: the mlx5 driver, and the adapter that it drives."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from hcaframe import hookimpl
+from hcaframe_mlx5.adapter import Mlx5Adapter
+from hcaframe_mlx5.variants import CONNECTX5
+
+if TYPE_CHECKING:
+    from hcaframe.inspect.family import Family
+    from hcaframe.toolkit import Variant
+    from hcaframe.uverbs.provider import Provider
+
+HCAFRAME_API = 1
+
+
+@hookimpl
+def offer_variants() -> list[Variant]:
+    return [CONNECTX5]
+
+
+@hookimpl
+def open_uverbs(variant: Variant) -> type[Provider] | None:
+    if not issubclass(variant.adapter, Mlx5Adapter):
+        return None
+    from hcaframe_mlx5.uverbs import Mlx5Provider
+
+    return Mlx5Provider
+
+
+@hookimpl
+def describe_family() -> Family:
+    from hcaframe_mlx5.dumps import FAMILY
+
+    return FAMILY

@@ -13,11 +13,18 @@ BLOCK = 64
 #: Every WQE is measured in these.
 UNIT = 16
 
-#: Places in the doorbell page. Each BlueFlame register is two buffers, which are written in turn.
+#: Places in a doorbell page. Each BlueFlame register is two buffers, which are written in turn.
 CQ_DOORBELL = 0x20
 FIRST_REGISTER = 0x800
+REGISTER_SIZE = 512
+
+#: The largest WQEs, and the most blocks in a send ring.
+MAX_SEND_WQE = 1024
+MAX_RECEIVE_WQE = 512
+MAX_BLOCKS = 32768
 
 #: A QP's two counters share one doorbell record, and so do a CQ's.
+RECORD_SIZE = 8
 RECEIVE_COUNTER, SEND_COUNTER = 0, 4
 CONSUMER_COUNTER, ARM_REQUEST = 0, 4
 
@@ -90,7 +97,7 @@ class SendDoorbell(Segment, size=8):
     index = uint(0x01, 2, doc="the WQE's first block, counted modulo 2**16")
     opcode = uint(0x03, 1, enum=WireOpcode)
     qpn = bits(0x04, 31, 8)
-    ds = bits(0x04, 5, 0, doc="length of the WQE in 16-byte units")
+    ds = uint(0x07, 1, doc="length of the WQE in 16-byte units, at most 64")
 
 
 class Control(SendDoorbell, size=16):
@@ -171,6 +178,11 @@ class MkeyContext(Segment, size=64):
     bsf_size = uint(0x20, 4)
     translation_size = uint(0x34, 4)
     log_page_size = uint(0x3B, 1)
+
+
+def translate_access(access: int) -> int:
+    """Turn verbs access flags into `MkeyContext.access`, or back: remote read and remote write change places."""
+    return access & 0b1001 | (access & 0b0010) << 1 | (access & 0b0100) >> 1
 
 
 class SrqNext(Segment, size=16):

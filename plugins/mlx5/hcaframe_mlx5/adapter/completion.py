@@ -1,0 +1,179 @@
+"""Writes CQEs."""
+
+from __future__ import annotations
+
+from hcaframe.toolkit import (
+    INBOUND,
+    SOLICITED,
+    SYNDROME_OF_STATUS,
+    Bytes,
+    CompletionWriter,
+    CQContext,
+    CQLayout,
+    Opcode,
+    Operation,
+    QPContext,
+    RuleBroken,
+    WCStatus,
+    WQContext,
+    checks,
+    invalid,
+)
+from hcaframe_mlx5 import rules
+from hcaframe_mlx5.adapter.records import count_in, describe
+from hcaframe_mlx5.firmware import USER_INDEX
+from hcaframe_mlx5.segments import ARM_REQUEST, ArmRequest, Cqe, CqeFormat, CqeOpcode, CqeTail, ErrorCqe
+
+_pack_sent = Cqe.packer("user_index", "byte_count", "timestamp", "wqe_opcode", "qpn", "wqe_counter", "format", "owner")
+_pack_received = Cqe.packer(
+    *("path_bits", "slid", "grh", "sl", "src_qp", "user_index", "imm", "byte_count", "timestamp"),
+    *("qpn", "wqe_counter", "opcode", "format", "solicited", "owner"),
+)
+_RESPONDER_OPCODES = {
+    Opcode.SEND: CqeOpcode.RESP_SEND.value,
+    Opcode.SEND_WITH_IMM: CqeOpcode.RESP_SEND_IMM.value,
+    Opcode.SEND_WITH_INV: CqeOpcode.RESP_SEND_INV.value,
+    Opcode.RDMA_WRITE_WITH_IMM: CqeOpcode.RESP_WR_IMM.value,
+}
+_RESP_SEND, _RESP_WR_IMM = CqeOpcode.RESP_SEND.value, CqeOpcode.RESP_WR_IMM.value
+#: The only vendor syndrome that is known to go with a status, whatever the cause.
+_VENDOR_SYNDROMES = {WCStatus.RETRY_EXC_ERR: 0x81}
+_ENTRIES_CHECKED = 256
+_HALF = Cqe.size // 2
+
+
+class Mlx5CompletionWriter(CompletionWriter):
+    def __init__(self, cq: CQContext) -> None:
+        super().__init__(cq)
+        self._clock = cq.context.hca.fabric.clock
+        self._produced = self._consumed = self._last_count = 0
+        assert cq.layout.ring.record is not None
+        self._arm_record = cq.context.memory.window(cq.layout.ring.record + ARM_REQUEST, ArmRequest.size)
+        self._served = self._asked = self.arm_request()
+        self._last_complaint: object = None
+        self._check_marked_invalid()
+
+    def room(self) -> int:
+        # At first the record is read sooner than room demands, so that a wrong one is named early.
+        return min(self.cq.layout.cqe - self._unpolled(), self._produced + 1)
+
+    def idle(self) -> None:
+        try:
+            self._unpolled()
+        except RuleBroken as broken:
+            if broken.details != self._last_complaint:
+                self._last_complaint = broken.details
+                self.cq.report(broken, "the adapter will misjudge the room in the CQ")
+
+    def sent(self, qp: QPContext, op: Operation) -> None:
+        sender, first, sender.covered, code = op.token
+        length, produced = op.length, self._produced
+        scattered = 0 < length <= sender.cqe_room and op.opcode in INBOUND
+        name, owner = qp.layout.extra.get(USER_INDEX, 0), produced // self.slots & 1
+        cqe = _pack_sent(name, length, int(self._clock.now * 1e9), code, qp.number, first & 0xFFFF, scattered, owner)
+        self._store(_with_data(cqe, op.payload) if scattered else cqe)
+
+    def received(self, qp: QPContext | WQContext, token: int, op: Operation, length: int) -> None:
+        route, code = op.route, _RESPONDER_OPCODES[op.opcode]
+        form = 0
+        if 0 < length <= qp.receiver.cqe_room and code != _RESP_WR_IMM:
+            form = CqeFormat.DATA_32 if length <= _HALF else CqeFormat.DATA_64
+        name = qp.layout.extra.get(USER_INDEX)
+        cqe = _pack_received(
+            route.dlid_path_bits,
+            route.slid,
+            route.is_global,
+            route.sl,
+            route.source_qpn,
+            _srq_number(qp) if name is None else name,
+            route.pkey_index if code == _RESP_SEND else op.imm,
+            length,
+            int(self._clock.now * 1e9),
+            qp.number,
+            token,
+            code,
+            form,
+            1 if op.flags & SOLICITED else 0,
+            self._produced // self.slots & 1,
+        )
+        self._store(_with_data(cqe, op.payload) if form else cqe)
+
+    def send_failed(self, qp: QPContext, op: Operation, status: WCStatus) -> None:
+        sender, first, sender.covered, code = op.token
+        self._fail(CqeOpcode.REQ_ERR, qp.layout.extra.get(USER_INDEX, 0), qp.number, first & 0xFFFF, status, code)
+
+    def receive_failed(self, qp: QPContext | WQContext, token: int, status: WCStatus) -> None:
+        self._fail(CqeOpcode.RESP_ERR, qp.layout.extra.get(USER_INDEX, _srq_number(qp)), qp.number, token, status)
+
+    def arm_request(self) -> bytes:
+        return bytes(self._arm_record[0 : ArmRequest.size])
+
+    def take_arm_request(self) -> bool | None:
+        self._asked = self.arm_request()
+        if self._asked == self._served:
+            return None
+        request = ArmRequest.unpack(self._asked)
+        return bool(request.solicited_only) if (self._produced - request.consumer) & 0xFFFFFF else None
+
+    def notified(self) -> None:
+        self._served = self._asked
+
+    def resize(self, layout: CQLayout) -> None:
+        """A last entry in the old ring tells the provider how much to copy to the new one."""
+        if (unpolled := self._unpolled()) > layout.cqe:
+            raise invalid(f"the CQ holds {unpolled} completions, which is more than {layout.cqe}")
+        new_ring = layout.ring.open(self.cq.context.memory)
+        self._store(CqeTail.pack(opcode=CqeOpcode.RESIZE_CQ, owner=self._produced // self.slots & 1))
+        self.ring, self.slots, self.stride = new_ring, layout.ring.slots, layout.ring.stride
+        self._consumed += 1  # The provider steps over that entry, and says so only at its next poll.
+
+    def _fail(self, opcode: CqeOpcode, name: int, qpn: int, counter: int, status: WCStatus, code: int = 0) -> None:
+        cqe = ErrorCqe.pack(
+            user_index=name,
+            vendor_syndrome=_VENDOR_SYNDROMES.get(status, 0),
+            syndrome=SYNDROME_OF_STATUS.get(status, SYNDROME_OF_STATUS[WCStatus.GENERAL_ERR]),
+            wqe_opcode=code,
+            qpn=qpn,
+            wqe_counter=counter,
+            opcode=opcode,
+            owner=self._produced // self.slots & 1,
+        )
+        self._store(cqe)
+
+    def _store(self, cqe: bytes) -> None:
+        end = (self._produced % self.slots + 1) * self.stride
+        self.ring[end - len(cqe) : end] = cqe
+        self._produced += 1
+
+    def _unpolled(self) -> int:
+        count = count_in(self.record)
+        if count != self._last_count:
+            unpolled = (self._produced - count) & 0xFFFFFF
+            if count > 0xFFFFFF or unpolled > self.slots:
+                raise checks.CQ_CONSUMER.broken(
+                    record=describe(count),
+                    produced=f"{self._produced & 0xFFFFFF} entries",
+                    fix="take an entry only when its opcode and owner bit are valid, and store htobe32(ci & 0xffffff)",
+                )
+            self._last_count, self._consumed = count, self._produced - unpolled
+        return self._produced - self._consumed
+
+    def _check_marked_invalid(self) -> None:
+        entries = self.ring[0 : min(self.slots, _ENTRIES_CHECKED) * self.stride]
+        read = CqeTail.reader("opcode", "owner")
+        for number, end in enumerate(range(self.stride, len(entries) + 1, self.stride)):
+            opcode, owner = read(entries, end - Cqe.size)
+            if opcode != CqeOpcode.INVALID and not owner:
+                self.cq.report(rules.CQ_INVALID.broken(entry=f"{number} reads as {CqeTail.opcode.show(opcode)}"))
+                return
+
+
+def _srq_number(qp: QPContext | WQContext) -> int:
+    return qp.srq.number if isinstance(qp, QPContext) and qp.srq else 0
+
+
+def _with_data(cqe: bytes, data: Bytes) -> bytes:
+    """Up to 32 bytes replace the start of the CQE. More go before it, in the first half of a 128-byte entry."""
+    if len(data) <= _HALF:
+        return bytes(data).ljust(_HALF, b"\0") + cqe[_HALF:]
+    return bytes(data).ljust(Cqe.size, b"\0") + cqe

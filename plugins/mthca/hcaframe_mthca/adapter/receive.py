@@ -1,0 +1,175 @@
+"""Taking receives. The adapter follows the links from one WQE to the next, on a QP and on an SRQ alike."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from hcaframe.toolkit import (
+    TERMINATOR_LKEY,
+    Bytes,
+    Entry,
+    QPContext,
+    ReceiveReader,
+    RingLayout,
+    RuleBroken,
+    SRQContext,
+    checks,
+    read_data,
+    read_scatter_list,
+)
+from hcaframe_mthca import rules
+from hcaframe_mthca.adapter.errors import ErrorChain
+from hcaframe_mthca.adapter.stores import StaleEntries
+from hcaframe_mthca.segments import ADDRESS_SHIFT, BODY, CONTROL, UNIT, Link, Record
+
+#: A WQE's offset and size, and how many receives came before it.
+Token: TypeAlias = tuple[int, int, int]
+
+_BLANK = (0, 0, 0)
+_read_link = Link.reader("next_address", "next_size")
+_read_counter = Record.reader("counter")
+
+
+class LinkedReceiveReader(ReceiveReader):
+    def __init__(self, owner: QPContext | SRQContext, layout: RingLayout) -> None:
+        super().__init__(owner, layout)
+        self.is_shared = isinstance(owner, SRQContext)
+        self.size = layout.size
+        #: An SRQ's last free slot is never posted.
+        self.capacity = self.slots - self.is_shared
+        #: How many links have been followed, and the offset and size that the last one gave.
+        self.followed = 0
+        self.next_at = 0
+        self.next_size = self.stride // UNIT if self.is_shared else 0
+        self._stale = StaleEntries(owner.context, layout) if owner.context.options.check_stores else None
+
+    def follow(self, link: Bytes) -> Token:
+        """Move past the WQE at `next_at`, which opens with `link`."""
+        at, size, stride = self.next_at, self.next_size, self.stride
+        if not 0 < size * UNIT <= stride:
+            raise rules.LINK.broken(link=f"gives the size {size} to slot {at // stride}, which has {stride} bytes")
+        address, next_size = _read_link(link)
+        address <<= ADDRESS_SHIFT
+        if self.is_shared:
+            is_good = address < self.size and not address % stride and address != at
+        else:
+            is_good = address == (at + stride) % self.size
+            self.next_size = next_size
+        if not is_good:
+            rule = rules.SELF_LINK if address == at and (next_size or self.is_shared) else rules.LINK
+            raise rule.broken(link=f"in slot {at // stride} has the address {address:#x} and the size {next_size}")
+        self.next_at = address
+        self.followed += 1
+        return at, size, self.followed - 1
+
+    def scatter_list(self, token: Token, wqe: Bytes) -> tuple[Token, Sequence[Entry]]:
+        entries = read_scatter_list(wqe, BODY, token[1] * UNIT)
+        if self._stale and (broken := self._stale.take(token[0], len(entries))):
+            self.owner.report(broken, "a long enough message would run on into that entry")
+        return token, entries
+
+    def vet(self, token: Any, entries: Sequence[Entry], length: int) -> None:
+        is_unterminated = len(entries) == token[1] - 1 > 1
+        if is_unterminated and entries[-1] == _BLANK and length > _room(entries):
+            raise checks.RQ_TERMINATOR.broken(message=f"of {length} bytes runs on into entries that were never written")
+
+    def size_in_link_to(self, at: int) -> int:
+        at = (at or self.size) - self.stride
+        size: int = _read_link(self.ring[at : at + CONTROL])[1]
+        return size
+
+    def overrun(self, posted: int) -> RuleBroken:
+        return rules.RQ_OVERRUN.broken(ring=f"holds {self.capacity} receives, and {posted} are posted")
+
+
+class TavorReceiveReader(LinkedReceiveReader):
+    """Walks each chain when its doorbell rings, because the driver may then erase the size of the oldest WQE."""
+
+    def __init__(self, owner: QPContext | SRQContext, layout: RingLayout) -> None:
+        super().__init__(owner, layout)
+        self.errors = ErrorChain()
+        self._ready: deque[Token] = deque()
+
+    def doorbell(self, address: int, size: int, count: int) -> None:
+        if len(self._ready) + count > self.capacity:
+            raise self.overrun(len(self._ready) + count)
+        if address << ADDRESS_SHIFT != self.next_at:
+            broken = rules.DOORBELL_POSITION.broken(
+                doorbell=f"points at {address << ADDRESS_SHIFT:#x}", next_wqe=f"is at {self.next_at:#x}"
+            )
+            self.owner.report(broken, "the model goes by the links; hardware would take the wrong WQEs")
+        if not self.is_shared:
+            self.next_size = size
+            if self.followed and count < self.slots and (linked := self.size_in_link_to(self.next_at)) != size:
+                broken = rules.DOORBELL_LINK.broken(link=f"has the size {linked}", doorbell=f"has the size {size}")
+                self.owner.report(broken, "the model goes by the doorbell; a busy adapter would stall")
+        for _ in range(count):
+            self._ready.append(self.follow(self.ring[self.next_at : self.next_at + CONTROL]))
+            # Every receive's link has DBD, so each counts as a batch.
+            self.errors.batches = self.followed
+
+    def fetch(self) -> tuple[Token, Sequence[Entry]] | None:
+        if not self._ready:
+            return None
+        at, size, _ = token = self._ready.popleft()
+        return self.scatter_list(token, self.ring[at : at + size * UNIT])
+
+    def pending(self) -> int:
+        return len(self._ready)
+
+
+class ArbelReceiveReader(LinkedReceiveReader):
+    """Reads the doorbell record whenever it has used up the receives that it knew of."""
+
+    _known = 0
+
+    def fetch(self) -> tuple[Token, Sequence[Entry]] | None:
+        if not self._known:
+            if not (posted := self.pending()):
+                return None
+            if posted > self.capacity:
+                raise self.overrun(posted)
+            if not self.followed:
+                self.start()
+            self._known = posted
+        self._known -= 1
+        wqe = self.ring[self.next_at : self.next_at + self.stride]
+        return self.scatter_list(self.follow(wqe), wqe)
+
+    def pending(self) -> int:
+        counter: int = _read_counter(self.record[0:4])[0]
+        return counter - self.followed & 0xFFFF
+
+    def start(self) -> None:
+        """Runs before the first receive is taken."""
+        if not self.is_shared:
+            self.next_size = self.size_in_link_to(0)
+
+    def vet(self, token: Any, entries: Sequence[Entry], length: int) -> None:
+        super().vet(token, entries, length)
+        at, size, _ = token
+        if len(entries) == size - 1 and size * UNIT < self.stride and length > _room(entries):
+            unseen, lkey, _ = read_data(self.ring[at + size * UNIT : at + (size + 1) * UNIT])
+            if unseen and lkey != TERMINATOR_LKEY:
+                raise rules.RQ_SIZE.broken(
+                    message=f"{length} bytes",
+                    link=f"covers {size - 1} entries, which hold {_room(entries)} bytes; more were posted",
+                )
+
+
+class SinaiReceiveReader(ArbelReceiveReader):
+    def __init__(self, owner: QPContext, layout: RingLayout) -> None:
+        super().__init__(owner, layout)
+        self._is_new = not owner.has_been_ready
+
+    def start(self) -> None:
+        super().start()
+        ring = self.ring[0 : self.size] if self._is_new else b""
+        # By now some slots have been posted. The last entry is the one least likely to have been written.
+        for end in range(self.stride, len(ring) + 1, self.stride):
+            if read_data(ring, end - UNIT) == _BLANK:
+                raise rules.RQ_INIT.broken(slot=f"{end // self.stride - 1} ends with a blank entry")
+
+
+def _room(entries: Sequence[Entry]) -> int:
+    return sum(entry[0] for entry in entries)

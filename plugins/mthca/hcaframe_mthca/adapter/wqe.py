@@ -1,0 +1,176 @@
+"""Turning the segments of a send WQE into an operation."""
+
+from functools import lru_cache
+from typing import Any
+
+from hcaframe.toolkit import (
+    ATOMICS,
+    INBOUND,
+    INLINE_BIT,
+    NO_OPERATION,
+    REMOTE,
+    SIGNALED,
+    SOLICITED,
+    AHAttr,
+    Atomic,
+    Bytes,
+    DataSegment,
+    Destination,
+    GlobalRoute,
+    InlineHeader,
+    Opcode,
+    Operation,
+    QPContext,
+    QPType,
+    RemoteAddress,
+    RuleBroken,
+    align,
+    checks,
+    parse_ud_header,
+    read_atomic,
+    read_data,
+    read_remote,
+)
+from hcaframe_mthca import rules
+from hcaframe_mthca.segments import (
+    BODY,
+    CONTROL,
+    GIDS_PER_PORT,
+    ICRC,
+    UNIT,
+    WIRE_OPCODES,
+    AddressVector,
+    ArbelDatagram,
+    Control,
+    Link,
+    MlxControl,
+    TavorDatagram,
+    WireOpcode,
+)
+
+_ENTRY = DataSegment.size
+_read_control = Control.reader("completion", "solicited", "always_one", "imm")
+_read_tavor_datagram = TavorDatagram.reader("av_lkey", "av_addr", "dest_qpn", "qkey")
+_read_arbel_datagram = ArbelDatagram.reader("av", "dest_qpn", "qkey")
+
+
+class WQEParser:
+    """Reads the WQEs of a connected QP. A subclass reads what a datagram adds."""
+
+    def __init__(self, qp: QPContext) -> None:
+        self.qp = qp
+        allowed = qp.context.profile.opcodes(qp.qp_type)
+        #: For each opcode that the QP has, the engine's name and where the data segments start.
+        self._forms = {WIRE_OPCODES[opcode]: (opcode, self.data_offset(opcode)) for opcode in allowed}
+        self._forms[WireOpcode.NOP] = (NO_OPERATION, BODY)
+
+    def data_offset(self, opcode: Opcode) -> int:
+        return BODY + RemoteAddress.size * (opcode in REMOTE) + Atomic.size * (opcode in ATOMICS)
+
+    def parse(self, token: Any, wqe: Bytes, wire_opcode: int, fence: int) -> Operation:
+        """Raises `RuleBroken`. `wqe` is as long as its link says."""
+        if (form := self._forms.get(wire_opcode)) is None:
+            raise self.bad_opcode(wire_opcode)
+        opcode, at = form
+        if len(wqe) < at:
+            raise checks.WQE_SIZE.broken(size=f"{len(wqe) // UNIT} units, and {opcode.name} needs {at // UNIT}")
+        completion, solicited, always_one, imm = _read_control(wqe, CONTROL)
+        if not always_one:
+            raise rules.CONTROL_BIT.broken(flags=bytes(wqe[CONTROL : CONTROL + 4]).hex())
+        op = Operation(token, opcode, fence | completion * SIGNALED | solicited * SOLICITED, (), b"", imm)
+        if at > BODY:
+            self.read_target(wqe, op)
+        self.read_payload(wqe, at, len(wqe), op)
+        return op
+
+    def read_target(self, wqe: Bytes, op: Operation) -> None:
+        op.remote_addr, op.rkey = read_remote(wqe, BODY)
+        if op.opcode in ATOMICS:
+            read_atomic(wqe, BODY + RemoteAddress.size, op)
+
+    def read_payload(self, wqe: Bytes, at: int, stop: int, op: Operation) -> None:
+        op.entries = entries = []
+        while at < stop:
+            entry = read_data(wqe, at)
+            if entry[0] < INLINE_BIT:
+                entries.append(entry)
+                at += _ENTRY
+                continue
+            if op.opcode in INBOUND:
+                raise checks.WQE_OPCODE.broken(opcode=f"{op.opcode.name} sends no data, and so takes none inline")
+            data, at = read_inline(wqe, at, stop)
+            # An operation's inline data goes first, so whatever lies before this must join it.
+            op.inline = b"".join([op.inline, *map(self.qp.read, entries), data])
+            entries.clear()
+
+    def bad_opcode(self, wire_opcode: int) -> RuleBroken:
+        return checks.WQE_OPCODE.broken(opcode=f"{Link.next_opcode.show(wire_opcode)} on a {self.qp.qp_type.name} QP")
+
+
+def read_inline(wqe: Bytes, at: int, stop: int) -> tuple[Bytes, int]:
+    """The data of the inline segment at `at`, and where the next segment starts."""
+    start = at + InlineHeader.size
+    end = start + read_data(wqe, at)[0] - INLINE_BIT
+    if end > stop:
+        raise checks.WQE_SIZE.broken(inline=f"{end - start} bytes, where the WQE has room for {stop - start}")
+    return wqe[start:end], align(end, UNIT)
+
+
+class ArbelDatagramParser(WQEParser):
+    def data_offset(self, opcode: Opcode) -> int:
+        return BODY + ArbelDatagram.size
+
+    def read_target(self, wqe: Bytes, op: Operation) -> None:
+        op.destination = _destination(self.qp.spec.pd_num, *self.read_datagram(wqe))
+
+    def read_datagram(self, wqe: Bytes) -> tuple[Any, ...]:
+        """The address vector, the destination QP and the Q_Key."""
+        return _read_arbel_datagram(wqe, BODY)
+
+
+class TavorDatagramParser(ArbelDatagramParser):
+    def read_datagram(self, wqe: Bytes) -> tuple[Any, ...]:
+        lkey, addr, qpn, qkey = _read_tavor_datagram(wqe, BODY)
+        return bytes(self.qp.read((AddressVector.size, lkey, addr))), qpn, qkey
+
+
+@lru_cache(maxsize=1024)
+def _destination(pd_num: int, vector: bytes, qpn: int, qkey: int) -> Destination:
+    av = AddressVector.unpack(vector)
+    if av.pd != pd_num:
+        raise rules.AV_PD.broken(pds=f"the address vector has {av.pd:#x}, and the QP has {pd_num:#x}")
+    grh = GlobalRoute(
+        dgid=av.dgid,
+        flow_label=av.flow_label,
+        sgid_index=av.gid_index % GIDS_PER_PORT,
+        hop_limit=av.hop_limit,
+        traffic_class=av.traffic_class,
+    )
+    path = AHAttr(
+        dlid=av.dlid, sl=av.sl, src_path_bits=av.path_bits, port_num=av.port, grh=grh, is_global=bool(av.is_global)
+    )
+    return Destination(path, qpn, qkey)
+
+
+class SpecialParser(WQEParser):
+    """On QP0 and QP1 the first segment holds the packet's header, and the last stands for its ICRC."""
+
+    def parse(self, token: Any, wqe: Bytes, wire_opcode: int, fence: int) -> Operation:
+        if wire_opcode not in (WireOpcode.SEND, WireOpcode.SEND_WITH_IMM):
+            raise self.bad_opcode(wire_opcode)
+        stop = len(wqe) - UNIT
+        if stop <= BODY or wqe[stop : stop + len(ICRC)] != ICRC:
+            raise rules.MLX_SEGMENT.broken(wqe="does not have both a header and the segment for the ICRC")
+        control = MlxControl.unpack(wqe, CONTROL)
+        op = Operation(token, Opcode.SEND, fence | control.completion * SIGNALED, ())
+        if (entry := read_data(wqe, BODY))[0] < INLINE_BIT:
+            header, at = self.qp.read(entry), BODY + _ENTRY
+        else:
+            header, at = read_inline(wqe, BODY, stop)
+        self.read_payload(wqe, at, stop, op)
+        parse_ud_header(self.qp, header, op)
+        assert op.destination
+        dlid, vl15 = op.destination.av.dlid, self.qp.qp_type is QPType.SMI
+        if (control.dlid, control.vl15) != (dlid, vl15):
+            raise rules.MLX_SEGMENT.broken(segment=repr(control), packet=f"has dlid={dlid:#x}, vl15={vl15:d}")
+        return op

@@ -1,0 +1,158 @@
+"""Writing receives, to a QP's own ring or to an SRQ."""
+
+from hcaframe.toolkit import TERMINATOR, Host, ReceiveQueue, RecvWR, Ring, write_entries
+from hcaframe_mthca.driver.rings import InOrder, link_in_a_circle, set_column, write_counter
+from hcaframe_mthca.options import LINEAGES
+from hcaframe_mthca.segments import (
+    ADDRESS_SHIFT,
+    BODY,
+    CONTROL,
+    RECEIVE_DOORBELL,
+    TAVOR_RECEIVE_BATCH,
+    UNIT,
+    Control,
+    FreeLink,
+    Link,
+    TavorReceiveDoorbell,
+)
+
+#: What stands for an opcode in the links of Tavor's receives and of an SRQ's.
+_RECEIVE = 1
+_END_OF_LIST = 0xFFFFFFFF
+_write_size = Link.writer("dbd", "next_size")
+_write_address = Link.writer("next_address", "next_opcode")
+_write_completion = Control.writer("completion")
+_write_free = FreeLink.writer()
+_read_free = FreeLink.reader()
+_pack_doorbell = TavorReceiveDoorbell.packer()
+
+
+def _terminators(ring: Ring) -> bytes:
+    return TERMINATOR * ((ring.stride - BODY) // UNIT)
+
+
+class _RingsDoorbells(ReceiveQueue):
+    """Tavor's way to announce receives, on a QP and on an SRQ."""
+
+    host: Host
+    number: int
+    #: How many requests the doorbells have covered, and the offset and size of the one after those.
+    announced = 0
+    first = (0, 0)
+
+    def join_batch(self, at: int, size: int) -> None:
+        if self.head - self.announced == TAVOR_RECEIVE_BATCH:
+            self.announce(TAVOR_RECEIVE_BATCH)
+        if self.head == self.announced:
+            self.first = (at, size)
+
+    def announce(self, count: int) -> None:
+        at, size = self.first
+        credits = (self.head - self.announced) % TAVOR_RECEIVE_BATCH
+        self.announced = self.head
+        self.host.doorbell(RECEIVE_DOORBELL, _pack_doorbell(at >> ADDRESS_SHIFT, size, self.number, credits))
+
+
+class _WritesRecord(ReceiveQueue):
+    """Arbel's way to announce receives."""
+
+    def announce(self, count: int) -> None:
+        write_counter(self.ring.record, 0, self.head & 0xFFFF)
+
+
+class TavorReceiveQueue(InOrder, _RingsDoorbells):
+    """The addresses are linked once. Each post gives its size to the slot before it, and needs no terminator."""
+
+    def __init__(self, host: Host, number: int, ring: Ring, max_sge: int) -> None:
+        super().__init__(ring, ring.slots, max_sge)
+        self.host = host
+        self.number = number
+        self._signalled = LINEAGES[host.options.lineage].signals_receives
+        link_in_a_circle(ring, _RECEIVE)
+
+    def reset(self) -> None:
+        super().reset()
+        self.announced = 0
+
+    def write(self, wr: RecvWR) -> None:
+        ring = self.ring
+        view, slot = ring.window, self.head % ring.slots
+        at = slot * ring.stride
+        _write_size(view, at, 1, 0)
+        _write_completion(view, at + CONTROL, self._signalled)
+        size = (write_entries(view, at + BODY, wr.sg_list) - at) // UNIT
+        self.wr_ids[slot] = wr.wr_id
+        self.join_batch(at, size)
+        _write_size(view, (slot - 1) % ring.slots * ring.stride, 1, size)
+
+
+class ArbelReceiveQueue(InOrder, _WritesRecord):
+    """The links never change, so a shorter list ends with the terminator."""
+
+    def __init__(self, ring: Ring, max_sge: int, *, linked_sge: int, sentinels: bool) -> None:
+        super().__init__(ring, ring.slots, max_sge)
+        ring.fill(Link.pack(next_size=1 + linked_sge) + Control.pack() + _terminators(ring) * sentinels)
+        link_in_a_circle(ring)
+
+    def reset(self) -> None:
+        super().reset()
+        self.announce(0)
+
+    def write(self, wr: RecvWR) -> None:
+        ring = self.ring
+        slot = self.head % ring.slots
+        write_entries(ring.window, slot * ring.stride + BODY, wr.sg_list, self.max_sge)
+        self.wr_ids[slot] = wr.wr_id
+
+
+class SharedQueue(ReceiveQueue):
+    """Receives finish in any order, so the free slots form a list, which the adapter follows by their links."""
+
+    def __init__(self, ring: Ring, max_sge: int) -> None:
+        super().__init__(ring, ring.slots - 1, max_sge)
+        self.first_free = 0
+        self.last_free = ring.slots - 1
+        following = range(1, ring.slots)
+        ring.fill(bytes(BODY) + _terminators(ring))
+        set_column(ring, Link.next_address.offset, [*(slot * ring.stride | _RECEIVE for slot in following), 0])
+        set_column(ring, CONTROL + FreeLink.next_free.offset, [*following, _END_OF_LIST], "<")
+
+    def write(self, wr: RecvWR) -> None:
+        view, slot = self.ring.window, self.first_free
+        at = slot * self.ring.stride
+        write_entries(view, at + BODY, wr.sg_list, self.max_sge)
+        self.wr_ids[slot] = wr.wr_id
+        (self.first_free,) = _read_free(view[at + CONTROL : at + BODY])
+
+    def retire(self, address: int) -> int:
+        """Put the WQE at `address` at the end of the free list, and return its `wr_id`."""
+        view, stride = self.ring.window, self.ring.stride
+        slot = address // stride
+        wr_id = self.wr_ids[slot]
+        last = self.last_free * stride
+        _write_free(view, last + CONTROL, slot)
+        _write_address(view, last, slot * stride >> ADDRESS_SHIFT, _RECEIVE)
+        _write_free(view, slot * stride + CONTROL, _END_OF_LIST)
+        self.last_free = slot
+        self.tail += 1
+        return wr_id
+
+
+class TavorSharedQueue(SharedQueue, _RingsDoorbells):
+    def __init__(self, host: Host, number: int, ring: Ring, max_sge: int) -> None:
+        super().__init__(ring, max_sge)
+        self.host = host
+        self.number = number
+        self._previous = ring.layout.size - ring.stride
+
+    def write(self, wr: RecvWR) -> None:
+        view, at = self.ring.window, self.first_free * self.ring.stride
+        _write_size(view, at, 0, 0)
+        super().write(wr)
+        self.join_batch(at, 0)
+        _write_size(view, self._previous, 1, 0)
+        self._previous = at
+
+
+class ArbelSharedQueue(SharedQueue, _WritesRecord):
+    pass

@@ -1,0 +1,37 @@
+"""What the driver's queues share: preparing a ring, and finding the request that a CQE names."""
+
+import struct
+from collections.abc import Sequence
+
+from hcaframe.toolkit import Ring, WorkQueue
+from hcaframe_mthca.segments import Link, Record
+
+#: `write_counter(record, 0, value)`.
+write_counter = Record.writer("counter")
+
+
+class InOrder(WorkQueue):
+    """A QP's own ring."""
+
+    def retire(self, address: int) -> int:
+        """Free the WQE at `address` and the unsignalled ones before it, and return its `wr_id`."""
+        ring = self.ring
+        # Sinai 1.0.800 and Arbel 5.1.400 may report the last slot as address -1.
+        slot = -1 if address >> 31 else (address - ring.offset) // (ring.stride or 1)
+        wr_id = self.wr_ids[slot]
+        self.tail += (slot - self.tail) % ring.slots + 1
+        return wr_id
+
+
+def set_column(ring: Ring, offset: int, words: Sequence[int], order: str = ">") -> None:
+    """Store one of `words` at `offset` in each slot, all at once: the deepest ring has 65,536."""
+    if ring.slots:
+        column = memoryview(struct.pack(f"{order}{ring.slots}I", *words)).cast("I")
+        ring.view.cast("I")[offset // 4 :: ring.stride // 4] = column
+
+
+def link_in_a_circle(ring: Ring, opcode: int = 0) -> None:
+    """Point each slot at the next, and the last at the first."""
+    first = ring.offset | opcode
+    following = range(first + ring.stride, first + ring.layout.size, ring.stride or 1)
+    set_column(ring, Link.next_address.offset, [*following, first])

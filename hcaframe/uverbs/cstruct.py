@@ -1,9 +1,7 @@
 """C structures of the kernel's user ABI, declared as annotated classes."""
 
 import struct
-from collections.abc import Iterator
-from functools import cache
-from typing import Annotated, Any, Self, get_type_hints
+from typing import Annotated, NamedTuple, Self, get_type_hints
 
 u8 = Annotated[int, "B"]
 u16 = Annotated[int, "H"]
@@ -12,6 +10,15 @@ s32 = Annotated[int, "i"]
 u64 = Annotated[int, "Q"]
 bytes8 = Annotated[bytes, "8s"]
 bytes16 = Annotated[bytes, "16s"]
+
+
+class _Layout(NamedTuple):
+    codec: struct.Struct
+    #: Each field's name, and its class if it is a structure.
+    fields: "list[tuple[str, type[CStruct] | None]]"
+
+
+_layouts: dict[type, _Layout] = {}
 
 
 class CStruct:
@@ -29,7 +36,7 @@ class CStruct:
 
     @classmethod
     def sizeof(cls) -> int:
-        return _layout(cls)[0].size
+        return cls._layout().codec.size
 
     @classmethod
     def unpack(cls, data: bytes) -> Self:
@@ -40,24 +47,22 @@ class CStruct:
 
     def __bytes__(self) -> bytes:
         values = (bytes(value) if isinstance(value, CStruct) else value for value in vars(self).values())
-        return _layout(type(self))[0].pack(*values)
+        return self._layout().codec.pack(*values)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
     def _load(self, data: bytes) -> None:
-        codec, fields = _layout(type(self))
+        codec, fields = self._layout()
         for (name, nested), value in zip(fields, codec.unpack_from(data.ljust(codec.size, b"\0")), strict=True):
             setattr(self, name, nested.unpack(value) if nested else value)
 
-
-@cache
-def _layout(cls: type[CStruct]) -> tuple[struct.Struct, list[tuple[str, type[CStruct] | None]]]:
-    hints: dict[str, Any] = get_type_hints(cls, include_extras=True)
-    fields = [(name, hint if isinstance(hint, type) else None) for name, hint in hints.items()]
-
-    def codes() -> Iterator[str]:
-        for name, nested in fields:
-            yield f"{nested.sizeof()}s" if nested else hints[name].__metadata__[0]
-
-    return struct.Struct("=" + "".join(codes())), fields
+    @classmethod
+    def _layout(cls) -> _Layout:
+        """Compiled at first use, which keeps imports quick."""
+        if cls not in _layouts:
+            hints = get_type_hints(cls, include_extras=True)
+            nested = {name: hint for name, hint in hints.items() if hasattr(hint, "sizeof")}
+            codes = (f"{hint.sizeof()}s" if name in nested else hint.__metadata__[0] for name, hint in hints.items())
+            _layouts[cls] = _Layout(struct.Struct("=" + "".join(codes)), [(name, nested.get(name)) for name in hints])
+        return _layouts[cls]

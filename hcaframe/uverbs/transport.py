@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from attrs import define, frozen
 
@@ -10,6 +10,9 @@ from hcaframe.errors import VerbsError, invalid, unsupported
 from hcaframe.uverbs import wire
 from hcaframe.uverbs.cstruct import CStruct
 from hcaframe.uverbs.linux.seccomp import Call
+
+Spec = TypeVar("Spec")
+Layout = TypeVar("Layout")
 
 EXTENDED = 0x80000000
 _ADDRESS = 8
@@ -27,7 +30,7 @@ class Room(NamedTuple):
 
 @frozen
 class Command:
-    """A command's structures, and `handler(file, command, request)`, which returns the response."""
+    """A command's structures, and `handler(device, command, request)`, which returns the response."""
 
     takes: type[CStruct]
     gives: type[CStruct] | None
@@ -39,6 +42,7 @@ class Request:
     """A command as the program sent it. The handler sets `vendor_response`."""
 
     call: Call
+    code: int
     command: Command
     core: bytes
     vendor: bytes
@@ -46,13 +50,24 @@ class Request:
     vendor_room: Room
     vendor_response: bytes = b""
 
-    def run(self, file: object) -> None:
-        command = self.command
-        if len(self.core) < command.takes.sizeof() or self.core_room.size < _size(command.gives):
+    def check_sizes(self) -> None:
+        if len(self.core) < self.command.takes.sizeof() or self.core_room.size < _size(self.command.gives):
             raise VerbsError(errno.ENOSPC, "the command, or the room for its response, is too short")
+
+    def asking(self, provider: Callable[[Spec, bytes], tuple[Layout, bytes]]) -> Callable[[Spec], Layout]:
+        """The engine's `lay_out`, from one of a provider's `create_` methods."""
+
+        def lay_out(spec: Spec) -> Layout:
+            layout, self.vendor_response = provider(spec, self.vendor)
+            return layout
+
+        return lay_out
+
+    def run(self, device: object) -> None:
+        command = self.command
         # A bad address is found before anything is made.
         self._respond(b"", b"")
-        response = command.handler(file, command.takes.unpack(self.core), self)
+        response = command.handler(device, command.takes.unpack(self.core), self)
         if response:
             if hasattr(response, "response_length"):
                 response.response_length = response.sizeof()
@@ -95,7 +110,7 @@ def parse_write(commands: Mapping[int, Command], call: Call, data: bytes) -> Req
     if length != len(data):
         raise invalid(f"a command of {len(data)} bytes says that it has {length}")
     rooms = Room(header.response, core_size), Room(header.response + core_size, vendor_size)
-    return Request(call, command, data[start:split], data[split:], *rooms)
+    return Request(call, header.command, command, data[start:split], data[split:], *rooms)
 
 
 class Ioctl:
@@ -147,4 +162,6 @@ class Ioctl:
         code = self.number(_WRITE_CMD)
         command = _look_up(commands, code)
         core = self.read(_CORE_IN)[_ADDRESS if command.gives and not code & EXTENDED else 0 :]
-        return Request(self.call, command, core, self.read(_VENDOR_IN), self.room(_CORE_OUT), self.room(_VENDOR_OUT))
+        return Request(
+            self.call, code, command, core, self.read(_VENDOR_IN), self.room(_CORE_OUT), self.room(_VENDOR_OUT)
+        )

@@ -26,7 +26,7 @@ class Backing(ABC):
     """A real file that the program holds. Its last close, by whichever process, calls ``on_close``."""
 
     fd: int
-    on_close: Callback | None = None
+    on_close: Callable[[], object] | None = None
 
     @abstractmethod
     def program_end(self) -> int:
@@ -163,4 +163,5 @@ class SharedPages(Backing):
     def _on_last_close(self) -> None:
         if self.on_close:
             self.on_close()
+        self.pages.close()
         os.close(self.fd)

@@ -27,6 +27,10 @@ _PASSED_ON = {
 _GRACE = 1.0
 
 
+class FilterRefusedError(OSError):
+    """The kernel would not install the filter."""
+
+
 class Family:
     """The command and everything that it starts. Orphans become our children, so they stay readable and in sight."""
 
@@ -55,7 +59,7 @@ class Family:
         if not listeners:
             os.waitpid(self.pid, 0)
             number = int(refusal or errno.EPERM)  # A stricter filter may have killed the child for asking.
-            raise OSError(number, os.strerror(number))
+            raise FilterRefusedError(number, os.strerror(number))
         self.alive = True
         self._signals = invoke("signalfd", -1, struct.pack("Q120x", sum(1 << n - 1 for n in handled)), os.O_CLOEXEC)
         self._loop.watch(self._signals, self._take_signal)

@@ -170,6 +170,34 @@ class Process:
             raise VerbsError(errno.EFAULT, f"the {length} bytes at {addr:#x} are not mapped for that access")
 
 
+class Processes(dict[int, Process]):
+    """The processes that have sent commands, by pid."""
+
+    def __init__(self, bus: Bus) -> None:
+        self.bus = bus
+        self._buried: list[int] = []
+
+    def of_thread(self, tid: int) -> Process:
+        pid = tid if tid in self else int(procfs.fields(tid)["Tgid"])
+        if pid in self and not self[pid].check_alive():
+            self._bury(pid)
+            return self.of_thread(tid)
+        if pid not in self:
+            self[pid] = Process(self.bus, pid)
+        return self[pid]
+
+    def bury_the_dead(self) -> list[int]:
+        """Forget the processes that have gone, and return the pids of all forgotten since the last call."""
+        for pid in [pid for pid, process in self.items() if not process.check_alive()]:
+            self._bury(pid)
+        buried, self._buried = self._buried, []
+        return buried
+
+    def _bury(self, pid: int) -> None:
+        self.pop(pid).close()
+        self._buried.append(pid)
+
+
 class RemoteWindow:
     """A ring or a record. Once its memory has gone it keeps showing what was last read, so it seems to stand still."""
 

@@ -54,6 +54,9 @@ class Link:
     target: str
 
 
+Content = str | int | Link | None
+
+
 class Overlay:
     """Files kept under ``root``, which programs see in place of the real ones below each claimed path."""
 
@@ -66,7 +69,7 @@ class Overlay:
     def claim(self, *paths: str) -> None:
         self._claimed = tuple({*self._claimed, *(os.fsencode(path) + b"/" for path in paths)})
 
-    def publish(self, directory: str, entries: Mapping[str, str | int | Link | None]) -> None:
+    def publish(self, directory: str, entries: Mapping[str, Content]) -> None:
         """Write one-line files, links and (for ``None``) empty folders below ``directory``, replacing older files."""
         mask = os.umask(0o022)
         try:
@@ -135,7 +138,7 @@ class Overlay:
             struct.pack_into("=Q", status, NATIVE.stat_rdev, os.makedev(node.major, node.minor))
         call.write(call.args[result], bytes(status[: _STATX_SIZE if extended else NATIVE.stat_size]))
 
-    def _create(self, real: bytes, content: str | int | Link | None) -> None:
+    def _create(self, real: bytes, content: Content) -> None:
         folder = real if content is None else os.path.dirname(real)
         if not os.path.isdir(folder):
             os.makedirs(folder)

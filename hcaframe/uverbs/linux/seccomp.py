@@ -111,7 +111,7 @@ class Call:
         flags = 0 if number is None else _ADDFD_SETFD
         request = struct.pack("=Q4I", self._id, flags, fd, number or 0, os.O_CLOEXEC if cloexec else 0)
         try:
-            return fcntl.ioctl(self._listener, _ADDFD, bytearray(request))
+            return int(fcntl.ioctl(self._listener, _ADDFD, bytearray(request)))
         finally:
             os.close(fd)
 

@@ -7,7 +7,7 @@ import socket
 import stat
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
@@ -40,12 +40,12 @@ class Supervisor:
         self.loop = Loop()
         self.overlay = Overlay(root)
         self.closes = CloseWatch(self.loop)
-        self.before_command: Callable[[], None] = lambda: None
-        self.after_command: Callable[[], None] = lambda: None
+        #: Entered for each write, ioctl and close of a device file, and left before the program goes on.
+        self.around_command: Callable[[], AbstractContextManager[None]] = nullcontext
         self._warn = warn
         self._restarter = Restarter(self._must_restart)
         self.family = Family(self.loop, self._restarter.on_stop, warn)
-        self._files: dict[tuple[int, int], tuple[Node, OpenFile]] = {}
+        self._files: dict[tuple[int, int], tuple[Node | None, OpenFile]] = {}
         self._held: dict[Call, int] = {}
         self._interrupted: set[int] = set()
         self._unreadable: set[str] = set()
@@ -68,6 +68,17 @@ class Supervisor:
         """The device file that a thread holds as ``fd``, if it is one."""
         found = self._find(tid, fd)
         return found[1] if found else None
+
+    def hand_over(self, call: Call, file: OpenFile) -> int:
+        """Give the caller a file that has no node, and return its descriptor there."""
+        return call.install(self._track(None, file))
+
+    def _track(self, node: Node | None, file: OpenFile) -> int:
+        status = os.fstat(file.backing.fd)
+        key = status.st_dev, status.st_ino
+        self._files[key] = node, file
+        file.backing.on_close = lambda: self._command(self._files.pop(key)[1].close)
+        return file.backing.program_end()
 
     def _traps(self, ioctl: int) -> Iterator[tuple[Trap, Handler]]:
         yield Trap("write", {0: self._reserved}), self._on_write
@@ -92,7 +103,7 @@ class Supervisor:
                 self._warn(f"internal error; the program's call fails with EIO\n{traceback.format_exc()}")
             call.fail(number or errno.EIO)
 
-    def _find(self, tid: int, fd: int) -> tuple[Node, OpenFile] | None:
+    def _find(self, tid: int, fd: int) -> tuple[Node | None, OpenFile] | None:
         if self._files:
             with suppress(OSError):
                 status = os.stat(f"/proc/{tid}/fd/{signed(fd)}")
@@ -129,12 +140,7 @@ class Supervisor:
         number = next((n for n in reversed(self._reserved) if not os.path.lexists(f"/proc/{call.tid}/fd/{n}")), None)
         if number is None:
             raise error(errno.EMFILE)
-        file = node.open(call)
-        status = os.fstat(file.backing.fd)
-        key = status.st_dev, status.st_ino
-        self._files[key] = node, file
-        file.backing.on_close = lambda: self._command(self._files.pop(key)[1].close)
-        fd = file.backing.program_end()
+        fd = self._track(node, node.open(call))
         os.set_blocking(fd, not flags & os.O_NONBLOCK)
         return call.install(fd, number=number, cloexec=bool(flags & os.O_CLOEXEC))
 
@@ -148,8 +154,9 @@ class Supervisor:
             call.proceed()
 
     def _on_fstat(self, result: int, call: Call) -> None:
-        if found := self._find(call.tid, call.args[0]):
-            call.reply(self.overlay.answer_fstat(call, result, found[0]))
+        node, _ = self._find(call.tid, call.args[0]) or (None, None)
+        if node:
+            call.reply(self.overlay.answer_fstat(call, result, node))
         else:
             call.proceed()
 
@@ -180,11 +187,8 @@ class Supervisor:
             call.proceed()
 
     def _command(self, action: Callable[[], int | None]) -> int | None:
-        self.before_command()
-        try:
+        with self.around_command():
             return action()
-        finally:
-            self.after_command()
 
     def _interrupt_held_calls(self) -> None:
         """End the waits that a signal would end in a real driver. The kernel tells us of none, so we look."""

@@ -1,0 +1,57 @@
+"""Completion queues and their channels."""
+
+import errno
+import sys
+from functools import partial
+
+from hcaframe.abi.profile import Capability
+from hcaframe.engine.cq import CQContext
+from hcaframe.errors import VerbsError, require_range, unsupported
+from hcaframe.uverbs import wire
+from hcaframe.uverbs.commands.query import COMP_VECTORS
+from hcaframe.uverbs.device import OpenDevice
+from hcaframe.uverbs.events import EventFile
+from hcaframe.uverbs.transport import Request
+
+_TIMESTAMPS = 1
+_EVENT_SIZE = 8
+
+
+class Channel(EventFile):
+    """A completion channel."""
+
+
+def create_channel(device: OpenDevice, _command: wire.Empty, request: Request) -> wire.Handle:
+    return wire.Handle(handle=device.supervisor.hand_over(request.call, Channel(device.supervisor.loop, _EVENT_SIZE)))
+
+
+def create_cq(device: OpenDevice, command: wire.CreateCq, request: Request) -> wire.ExtendedCqResponse:
+    flags = command.flags if isinstance(command, wire.ExtendedCreateCq) else 0
+    if flags & ~_TIMESTAMPS:
+        raise unsupported(f"the CQ flags {flags:#x} are not supported")
+    if flags:
+        device.hca.profile.require(Capability.TIMESTAMPS)
+    require_range("comp_vector", command.comp_vector, COMP_VECTORS - 1)
+    channel = device.supervisor.file_at(request.call.tid, command.comp_channel)
+    if command.comp_channel >= 0 and not isinstance(channel, Channel):
+        raise VerbsError(errno.EBADF, f"descriptor {command.comp_channel} is not a completion channel")
+    cq = device.context.create_cq(command.cqe, request.asking(device.provider.create_cq))
+    handle = device.add(cq, command.user_handle)
+    if isinstance(channel, Channel):
+        cq.owner.channel = channel
+        cq.on_event = partial(channel.put, cq, command.user_handle.to_bytes(_EVENT_SIZE, sys.byteorder))
+    return wire.ExtendedCqResponse(handle=handle, cqe=cq.layout.cqe)
+
+
+def resize_cq(device: OpenDevice, command: wire.CqSize, request: Request) -> wire.ResizeCqResponse:
+    cq = device.get(CQContext, command.handle)
+    cq.check_resize(command.cqe)
+    cq.resize(device.provider.resize_cq(cq, command.cqe, request.vendor))
+    return wire.ResizeCqResponse(cqe=cq.layout.cqe)
+
+
+def destroy_cq(device: OpenDevice, command: wire.Handle, _request: Request) -> wire.DestroyCqResponse:
+    cq = device.get(CQContext, command.handle)
+    async_events = device.destroy(CQContext, command.handle)
+    completion_events = cq.owner.channel.withdraw(cq) if cq.owner.channel else 0
+    return wire.DestroyCqResponse(comp_events_reported=completion_events, async_events_reported=async_events)

@@ -1,1 +1,37 @@
 """Mellanox ConnectX and ConnectX-3, with the driver of Linux v2.6.25 or of rdma-core."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from hcaframe import hookimpl
+from hcaframe_mlx4.adapter import Mlx4Adapter
+from hcaframe_mlx4.variants import CONNECTX, CONNECTX3
+
+if TYPE_CHECKING:
+    from hcaframe.inspect.family import Family
+    from hcaframe.toolkit import Variant
+    from hcaframe.uverbs.provider import Provider
+
+HCAFRAME_API = 1
+
+
+@hookimpl
+def offer_variants() -> list[Variant]:
+    return [CONNECTX, CONNECTX3]
+
+
+@hookimpl
+def open_uverbs(variant: Variant) -> type[Provider] | None:
+    if not issubclass(variant.adapter, Mlx4Adapter):
+        return None
+    from hcaframe_mlx4.uverbs import Mlx4Provider
+
+    return Mlx4Provider
+
+
+@hookimpl
+def describe_family() -> Family:
+    from hcaframe_mlx4.dumps import FAMILY
+
+    return FAMILY

@@ -18,16 +18,16 @@ class RingReceiver(ReceiveReader):
         super().__init__(owner, layout)
         self._taken = 0
         #: How many more the record announced when it was last read.
-        self._known: int = 0
+        self._known = 0
 
     def pending(self) -> int:
         (posted,) = _read_counter(self.record[0:4])
-        self._known = (posted - self._taken) & 0xFFFF
-        if self._known > self.slots:
-            self._known = 0
+        count: int = (posted - self._taken) & 0xFFFF
+        if count > self.slots:
             record = f"says {posted:#x}, after {self._taken & 0xFFFF:#x} were taken from a ring of {self.slots}"
             raise checks.DOORBELL_RECORD.broken(record=record)
-        return self._known
+        self._known = count
+        return count
 
     def fetch(self) -> tuple[int, Sequence[Entry]] | None:
         if not (self._known or self.pending()):

@@ -71,6 +71,7 @@ class CompletionRing(CompletionQueue):
         self._qps = qps
         self._offset = cqe_offset(ring.stride)
         self._sl_shift = 1 if host.profile.link_layer is LinkLayer.ETHERNET else 0
+        self._sequence = 1
         self.consumer = 0
 
     def poll(self, limit: int) -> list[WC]:
@@ -128,9 +129,12 @@ class CompletionRing(CompletionQueue):
             wr_id, _SUCCESS, opcode, length, qp.qp_num, by_grh[grh], imm, source, slid, sl, path_bits, word & 0x7F
         )
 
+    def event_taken(self) -> None:
+        self._sequence = (self._sequence + 1) % 4
+
     def arm(self, solicited_only: bool) -> None:
         command = ArmCommand.SOLICITED if solicited_only else ArmCommand.ANY
         consumer = self.consumer & 0xFFFFFF
-        Arm.pack_into(self._arm_record, 0, sequence=1, command=command, value=consumer)
-        request = Arm.pack(sequence=1, command=command, value=self._number)
+        Arm.pack_into(self._arm_record, 0, sequence=self._sequence, command=command, value=consumer)
+        request = Arm.pack(sequence=self._sequence, command=command, value=self._number)
         self._host.doorbell(CQ_DOORBELL, request + Counter.pack(count=consumer))

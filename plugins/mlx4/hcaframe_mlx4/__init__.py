@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from hcaframe import hookimpl
 from hcaframe_mlx4.adapter import Mlx4Adapter
@@ -10,6 +11,7 @@ from hcaframe_mlx4.variants import CONNECTX, CONNECTX3
 
 if TYPE_CHECKING:
     from hcaframe.inspect.family import Family
+    from hcaframe.inspect.replay import Claim
     from hcaframe.toolkit import Variant
     from hcaframe.uverbs.provider import Provider
 
@@ -19,6 +21,15 @@ HCAFRAME_API = 1
 @hookimpl
 def offer_variants() -> list[Variant]:
     return [CONNECTX, CONNECTX3]
+
+
+@hookimpl
+def claim_case(case: Mapping[str, Any]) -> Claim | None:
+    if case["variant"] != "mlx4":
+        return None
+    from hcaframe_mlx4.replay import Mlx4Claim
+
+    return Mlx4Claim(case)
 
 
 @hookimpl

@@ -17,7 +17,7 @@ from hcaframe.toolkit import (
 from hcaframe_mlx4 import rules
 from hcaframe_mlx4.adapter.chunks import Chunks
 from hcaframe_mlx4.adapter.decoding import CONNECTED_READERS, DATAGRAM_READERS, read_data_segments
-from hcaframe_mlx4.segments import CHUNK, LONGEST_WQE, OPCODE_OF_WIRE, PREFETCH, STAMPS, UNIT, Control, WireOpcode
+from hcaframe_mlx4.segments import CHUNK, LONGEST_WQE, OPCODE_OF_WIRE, STAMPS, UNIT, Control, WireOpcode
 
 #: The stamps are looked at once in so many bytes of progress, which spreads the cost.
 _LOOK_EVERY = 512
@@ -45,6 +45,7 @@ class RingFollower(SendReader):
         self._is_selective = False
         self._next_look = 0
         self._looked_to = 0
+        self._suspect: tuple[int, RuleBroken] | None = None
         self._last_reported = -1
 
     def fetch(self) -> Operation | None:
@@ -154,15 +155,16 @@ class RingFollower(SendReader):
 
     def _look_ahead(self) -> None:
         """Check the stamps that have come within the prefetcher's reach."""
-        start, stop = max(self.position + _UNSETTLED, self._looked_to), self.position + self.chunks.reach
-        self._next_look, self._looked_to = self.position + _LOOK_EVERY, stop
+        position, chunks = self.position, self.chunks
+        if self._suspect and self._suspect[0] >= position + _UNSETTLED:
+            self.qp.report(self._suspect[1])
+        start, self._looked_to = max(position + _UNSETTLED, self._looked_to), position + chunks.reach
         # rdma-core leaves new slots of 1024 bytes unstamped, and a program can do nothing about that.
-        if self.stride * 2 >= PREFETCH or not (flaw := self.chunks.first_flaw(start, stop)):
-            return
-        # The driver may have posted more meanwhile, or be holding back the owner bit of the first of several WQEs.
-        written = self.chunks.wqe_end(self.position)
-        while written < stop and self.chunks.is_valid(written) and not self.chunks.is_stamped(written):
-            written = self.chunks.wqe_end(written)
-        where, broken = flaw
-        if where >= written + _UNSETTLED or not self.chunks.is_valid(self.chunks.wqe_end(self.position)):
-            self.qp.report(broken)
+        flaw = chunks.first_flaw(start, self._looked_to) if self.stride < LONGEST_WQE else None
+        if flaw and self.qp.context.sees_doorbells and not chunks.is_valid(chunks.wqe_end(position)):
+            self.qp.report(flaw[1])
+            flaw = None
+        # Another process may have posted meanwhile, or a driver may be holding back the first owner bit of a list.
+        # Either way the ring will next be read past that chunk.
+        self._suspect = flaw
+        self._next_look = position + (CHUNK if flaw else _LOOK_EVERY)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from hcaframe.abi.work import WC, RecvWR, SendWR
     from hcaframe.engine.layouts import CQSpec, QPSpec, RQSpec
     from hcaframe.inspect.family import Family
+    from hcaframe.inspect.replay import Claim
     from hcaframe.toolkit.queues import CompletionQueue, QueuePair, ReceiveQueue
     from hcaframe.toolkit.variant import Variant
     from hcaframe.uverbs.provider import Provider
@@ -89,7 +90,7 @@ def offer_variants() -> Iterable[Variant]:
 
 
 @hookspec(firstresult=True)
-def claim_case(case: Mapping[str, Any]) -> Any:
+def claim_case(case: Mapping[str, Any]) -> Claim | None:
     """Say how to replay a recorded case, or return None if it is another plugin's. Runs in `hcaframe replay`."""
 
 

@@ -29,7 +29,27 @@ class _Unit:
     @property
     def is_whole(self) -> bool:
         """One field fills it, so `struct` does all the work."""
-        return self.fields[0].width == 8 * (self.stop - self.start)
+        return len(self.fields) == 1 and self.fields[0].width == 8 * (self.stop - self.start)
+
+    @property
+    def fits(self) -> bool:
+        return self.fields[0].is_raw or self.stop - self.start in _CODES
+
+    def pieces(self) -> list[_Unit]:
+        cut = self.start + 1
+        return [self] if self.fits else [_Unit(self.start, cut, self.fields), _Unit(cut, self.stop, self.fields)]
+
+
+def _merge(units: list[_Unit]) -> list[_Unit]:
+    """Sort the units, and join those that share a byte."""
+    merged: list[_Unit] = []
+    for unit in sorted(units, key=lambda unit: unit.start):
+        if merged and unit.start < merged[-1].stop:
+            merged[-1].stop = max(merged[-1].stop, unit.stop)
+            merged[-1].fields += unit.fields
+        else:
+            merged.append(unit)
+    return merged
 
 
 class Compiler:
@@ -58,15 +78,18 @@ class Compiler:
         )
 
     def packer(self, size: int) -> Callable[..., Any]:
-        return self._encoder(self._arguments, [], f"return {self._pack(self._units(widen=True), 0, size)}")
+        units = self._units(widen=True)
+        return self._encoder(self._arguments, units, [f"return {self._pack(units, 0, size)}"])
 
     def whole_writer(self, size: int) -> Callable[..., Any]:
-        store = f"_window[_at:_at + {size}] = {self._pack(self._units(widen=True), 0, size)}"
-        return self._encoder(f"_window, _at, {self._arguments}", [], store)
+        units = self._units(widen=True)
+        store = f"_window[_at:_at + {size}] = {self._pack(units, 0, size)}"
+        return self._encoder(f"_window, _at, {self._arguments}", units, [store])
 
     def writer(self) -> Callable[..., Any]:
         runs: list[list[_Unit]] = []
-        for unit in self._units(widen=False):
+        units = self._units(widen=False)
+        for unit in units:
             if runs and runs[-1][-1].stop == unit.start:
                 runs[-1].append(unit)
             else:
@@ -74,33 +97,19 @@ class Compiler:
         # Everything is packed before anything is stored, so that a refusal leaves no trace.
         packs = [f"_run{n} = {self._pack(run, run[0].start, run[-1].stop)}" for n, run in enumerate(runs)]
         stores = [f"_window[{_at(run[0].start)}:{_at(run[-1].stop)}] = _run{n}" for n, run in enumerate(runs)]
-        return self._encoder(f"_window, _at, {self._arguments}", stores, *packs)
+        return self._encoder(f"_window, _at, {self._arguments}", units, packs, *stores)
 
     def _units(self, *, widen: bool) -> list[_Unit]:
-        """Group the fields. Three bytes grow to their word if `widen` allows it, and are cut in two if not."""
-        units: list[_Unit] = []
-        spans = [(self._span(field, widen), field) for field in self._fields]
-        for (start, stop), field in sorted(spans, key=lambda pair: pair[0]):
-            if units and start < units[-1].stop:
-                units[-1].stop = max(units[-1].stop, stop)
-                units[-1].fields.append(field)
-            else:
-                units.append(_Unit(start, stop, [field]))
-        return [piece for unit in units for piece in self._fit(unit)]
-
-    def _span(self, field: Field[Any], widen: bool) -> tuple[int, int]:
-        start, stop = field.span(self._order)
-        word = range(field.offset, field.offset + field.word)
-        touched = {at for other in self._fields for at in range(*other.span(self._order)) if at in word}
-        if not field.is_raw and stop - start not in _CODES and (widen or len(touched) == len(word)):
-            return word.start, word.stop
-        return start, stop
-
-    @staticmethod
-    def _fit(unit: _Unit) -> list[_Unit]:
-        if unit.fields[0].is_raw or unit.stop - unit.start in _CODES:
-            return [unit]
-        return [_Unit(unit.start, unit.start + 1, unit.fields), _Unit(unit.start + 1, unit.stop, unit.fields)]
+        """Group the fields. Three bytes grow to their word if that touches nothing else or `widen` allows it, and
+        are cut in two if not.
+        """
+        units = _merge([_Unit(*field.span(self._order), [field]) for field in self._fields])
+        touched = {at for unit in units for at in range(unit.start, unit.stop)}
+        for unit in units:
+            word = range(unit.fields[0].offset, unit.fields[0].offset + unit.fields[0].word)
+            if not unit.fits and (widen or touched.issuperset(word)):
+                unit.start, unit.stop = word.start, word.stop
+        return [piece for unit in _merge(units) for piece in unit.pieces()]
 
     def _struct(self, units: list[_Unit], start: int, stop: int) -> struct.Struct:
         layout = ">" if self._order == "big" else "<"
@@ -130,18 +139,16 @@ class Compiler:
             value += f" >> {shift}"
         return value if shift + field.width == 8 * (unit.stop - unit.start) else f"{value} & {(1 << field.width) - 1}"
 
-    def _too_wide(self, field: Field[Any]) -> str:
-        """A test for what `struct` would let through; empty if there is nothing."""
-        if field.is_raw:
-            return f"len({field.name}) != {field.word}"
-        start, stop = field.span(self._order)
-        shares = any(other is not field and other.offset == field.offset for other in self._fields)
-        native = field.width == field.word * 8 or (field.width == 8 * (stop - start) != 24 and not shares)
-        return "" if native else f"not 0 <= {field.name} <= {(1 << field.width) - 1}"
+    def _too_wide(self, units: list[_Unit]) -> str:
+        """A test for the values that `struct` would let through; empty if there are none."""
+        native = [unit.fields[0] for unit in units if unit.is_whole]
+        tests = [f"len({field.name}) != {field.word}" for field in native if field.is_raw]
+        tests += [f"not 0 <= {field.name} < {1 << field.width}" for field in self._fields if field not in native]
+        return " or ".join(tests)
 
-    def _encoder(self, parameters: str, afterwards: list[str], *encode: str) -> Callable[..., Any]:
+    def _encoder(self, parameters: str, units: list[_Unit], encode: list[str], *afterwards: str) -> Callable[..., Any]:
         refuse = f"_refuse({self._arguments})"
-        tests = " or ".join(filter(None, map(self._too_wide, self._fields)))
+        tests = self._too_wide(units)
         guarded = [f"if {tests}: {refuse}", *encode] if tests else encode
         body = ["try:", *(f" {line}" for line in guarded), "except _errors:", f" {refuse}", " raise", *afterwards]
         return self._define(parameters, *body)

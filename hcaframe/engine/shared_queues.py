@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from hcaframe.abi.enums import EventType, WCStatus, WQFlags, WQState
 from hcaframe.abi.profile import Capability
+from hcaframe.engine.adapter import ReceiveReader
 from hcaframe.engine.cq import CQContext
 from hcaframe.engine.inbox import Inbox
 from hcaframe.engine.keys import PDContext
@@ -24,6 +25,8 @@ _WQ_TRANSITIONS = {
 class SRQContext(Resource):
     kind = "SRQ"
     limit = "max_srq"
+    pd: PDContext
+    receiver: ReceiveReader
 
     def __init__(
         self, pd: PDContext, max_wr: int, max_sge: int, lay_out: Callable[[RQSpec], RQLayout], number: int | None
@@ -62,6 +65,8 @@ class SRQContext(Resource):
 class WQContext(Resource):
     kind = "WQ"
     limit = "max_qp"
+    pd: PDContext
+    receiver: ReceiveReader
 
     def __init__(
         self, pd: PDContext, cq: CQContext, max_wr: int, max_sge: int, flags: int, lay_out: Callable[[RQSpec], RQLayout]

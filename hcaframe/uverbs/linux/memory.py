@@ -247,7 +247,7 @@ class RemoteWindow:
         if address < self._addr or size <= 0:
             return b""
         bus, block = self._bus, self._block
-        if block in bus.dirty:
+        if block in bus.dirty or (bus.dirty and not bus.bursting):
             bus.flush()
         wanted = size
         if bus.bursting:

@@ -4,6 +4,7 @@
 """
 
 from enum import IntEnum
+from functools import lru_cache
 
 from hcaframe.toolkit import STATUS_OF_SYNDROME as COMMON_SYNDROMES
 from hcaframe.toolkit import InlineHeader, Opcode, Segment, WCStatus, bits, flag, raw, uint
@@ -112,6 +113,11 @@ class Link(Segment, size=8):
     next_size = bits(0x04, 5, 0, doc="in 16-byte units; 0 ends the chain")
 
 
+#: `pack_link(*fields)` and `read_link(eight_bytes)`. Links recur with every lap of a ring, so both remember.
+pack_link = lru_cache(maxsize=8192)(Link.packer())
+read_link = lru_cache(maxsize=8192)(Link.reader())
+
+
 class Control(Segment, size=8):
     """The second half of a next segment. It describes this WQE. Source: mthca_wqe.h; PRM, wqe_segment_ctrl_send."""
 
@@ -215,10 +221,6 @@ class ErrorCQE(Segment, size=32):
     owner = bits(0x1C, 7, 7, enum=Owner)
 
 
-#: The last byte of an entry that is the adapter's to write.
-HARDWARE_OWNED = CQE.pack(owner=Owner.HARDWARE)[-1:]
-
-
 class Record(Segment, size=8):
     """A doorbell record of a mem-free adapter. Source: mthca_memfree.c; PRM, qp_db_record and cq_ci_db_record."""
 
@@ -279,3 +281,9 @@ class ArbelCQDoorbell(Segment, size=8):
     command = bits(0x00, 26, 24, enum=ArbelCQCommand)
     cqn = bits(0x00, 23, 0)
     consumed = uint(0x04, 4)
+
+
+def locate(segment: type[Segment], name: str) -> tuple[int, int]:
+    """The byte that holds a one-bit field, and its mask."""
+    at, _ = segment.fields[name].span(segment.byteorder)
+    return at, segment.pack(**{name: 1})[at]

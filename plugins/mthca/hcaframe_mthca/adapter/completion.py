@@ -4,7 +4,6 @@ from abc import abstractmethod
 from typing import Any
 
 from hcaframe.toolkit import (
-    DATAGRAM_QP_TYPES,
     CompletionWriter,
     CQContext,
     CQLayout,
@@ -21,7 +20,6 @@ from hcaframe_mthca import rules
 from hcaframe_mthca.segments import (
     ARM_RECORD,
     CQE,
-    HARDWARE_OWNED,
     SYNDROME_OF_STATUS,
     ArbelCQCommand,
     ArmRecord,
@@ -29,20 +27,29 @@ from hcaframe_mthca.segments import (
     ErrorOpcode,
     PacketOpcode,
     Record,
+    locate,
 )
 
 _SIZE = CQE.size
+_OWNER_BYTE, _HARDWARE = locate(CQE, "owner")
 #: The most entries whose owner bits are checked in one go.
 _LOOK_AHEAD = 256
 #: Drivers report it as GENERAL_ERR.
 _UNKNOWN_SYNDROME = 0xFF
 #: The bits of a BTH opcode that name the transport.
-_TRANSPORTS = {QPType.RC: 0x00, QPType.UC: 0x20} | dict.fromkeys(DATAGRAM_QP_TYPES, 0x60)
-#: The opcode of a message's last packet, if it is the only one and if not; and whether it has an immediate.
-_PLAIN = (PacketOpcode.SEND_ONLY.value, PacketOpcode.SEND_LAST.value, False)
+_TRANSPORTS = {QPType.RC: 0x00, QPType.UC: 0x20, QPType.UD: 0x60}
+#: The opcode of a message's only packet, and of its last. A peer's SEND_WITH_INV never gets this far.
+_PACKETS = {
+    Opcode.SEND: (PacketOpcode.SEND_ONLY, PacketOpcode.SEND_LAST),
+    Opcode.SEND_WITH_IMM: (PacketOpcode.SEND_ONLY_WITH_IMM, PacketOpcode.SEND_LAST_WITH_IMM),
+    Opcode.RDMA_WRITE_WITH_IMM: (PacketOpcode.RDMA_WRITE_ONLY_WITH_IMM, PacketOpcode.RDMA_WRITE_LAST_WITH_IMM),
+}
+#: By transport, opcode and whether there are several packets: the BTH opcode, and whether it has an immediate.
 _LAST_PACKETS = {
-    Opcode.SEND_WITH_IMM: (PacketOpcode.SEND_ONLY_WITH_IMM, PacketOpcode.SEND_LAST_WITH_IMM, True),
-    Opcode.RDMA_WRITE_WITH_IMM: (PacketOpcode.RDMA_WRITE_ONLY_WITH_IMM, PacketOpcode.RDMA_WRITE_LAST_WITH_IMM, True),
+    (qp_type, opcode, is_long): (bits | packets[is_long], opcode is not Opcode.SEND)
+    for qp_type, bits in _TRANSPORTS.items()
+    for opcode, packets in _PACKETS.items()
+    for is_long in (False, True)
 }
 _pack_sent = CQE.packer("qpn", "byte_count", "wqe_address", "opcode", "is_send")
 _pack_received = CQE.packer("qpn", "imm", "byte_count", "wqe_address", "opcode")
@@ -74,8 +81,8 @@ class OwnedEntryWriter(CompletionWriter):
         """Check some of the `free` entries that come next, and say how many."""
         first = self.produced % self.slots
         count = min(free, self.slots - first, _LOOK_AHEAD)
-        owners = bytes(self.ring[first * _SIZE : (first + count) * _SIZE][_SIZE - 1 :: _SIZE])
-        if count and min(owners) < HARDWARE_OWNED[0] and not self._has_warned:
+        owners = bytes(self.ring[first * _SIZE : (first + count) * _SIZE][_OWNER_BYTE::_SIZE])
+        if count and min(owners) < _HARDWARE and not self._has_warned:
             self._has_warned = True
             entry = first + owners.index(min(owners))
             self.cq.report(rules.CQE_OWNER.broken(entry=f"{entry} is free, and looks valid"))
@@ -90,18 +97,16 @@ class OwnedEntryWriter(CompletionWriter):
         token = op.token
         self.put(_pack_sent(qp.number, op.length, token[0], token[1], 1))
 
-    def received(self, qp: QPContext | WQContext, token: Any, op: Operation, length: int) -> None:
-        assert isinstance(qp, QPContext)
-        only, last, has_imm = _LAST_PACKETS.get(op.opcode, _PLAIN)
-        transport = _TRANSPORTS[qp.qp_type]
-        if qp.qp_type in DATAGRAM_QP_TYPES:
+    def received(self, qp: Any, token: Any, op: Operation, length: int) -> None:
+        if op.destination:
             route = op.route
+            packet, has_imm = _LAST_PACKETS[QPType.UD, op.opcode, False]
             imm = op.imm if has_imm else route.pkey_index << 16
             arrival = (route.source_qpn, route.sl, route.is_global, route.dlid_path_bits, route.slid)
-            self.put(_pack_datagram(qp.number, imm, length, token[0], transport | only, *arrival))
+            self.put(_pack_datagram(qp.number, imm, length, token[0], packet, *arrival))
         else:
-            packet = last if length > qp.attr.path_mtu.bytes else only
-            self.put(_pack_received(qp.number, op.imm if has_imm else 0, length, token[0], transport | packet))
+            packet, has_imm = _LAST_PACKETS[qp.qp_type, op.opcode, length > qp.attr.path_mtu.bytes]
+            self.put(_pack_received(qp.number, op.imm * has_imm, length, token[0], packet))
 
     def put_error(self, qpn: int, status: WCStatus, opcode: ErrorOpcode, address: int, covered: int = 0) -> None:
         syndrome = SYNDROME_OF_STATUS.get(status, _UNKNOWN_SYNDROME)

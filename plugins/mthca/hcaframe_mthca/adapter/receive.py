@@ -20,13 +20,12 @@ from hcaframe.toolkit import (
 from hcaframe_mthca import rules
 from hcaframe_mthca.adapter.errors import ErrorChain
 from hcaframe_mthca.adapter.stores import StaleEntries
-from hcaframe_mthca.segments import ADDRESS_SHIFT, BODY, CONTROL, UNIT, Link, Record
+from hcaframe_mthca.segments import ADDRESS_SHIFT, BODY, CONTROL, UNIT, Record, read_link
 
 #: A WQE's offset and size, and how many receives came before it.
 Token: TypeAlias = tuple[int, int, int]
 
 _BLANK = (0, 0, 0)
-_read_link = Link.reader("next_address", "next_size")
 _read_counter = Record.reader("counter")
 
 
@@ -43,12 +42,12 @@ class LinkedReceiveReader(ReceiveReader):
         self.next_size = self.stride // UNIT if self.is_shared else 0
         self._stale = StaleEntries(owner.context, layout) if owner.context.options.check_stores else None
 
-    def follow(self, link: Bytes) -> Token:
+    def follow(self, link: bytes) -> Token:
         """Move past the WQE at `next_at`, which opens with `link`."""
         at, size, stride = self.next_at, self.next_size, self.stride
         if not 0 < size * UNIT <= stride:
             raise rules.LINK.broken(link=f"gives the size {size} to slot {at // stride}, which has {stride} bytes")
-        address, next_size = _read_link(link)
+        address, _, _, _, next_size = read_link(link)
         address <<= ADDRESS_SHIFT
         if self.is_shared:
             is_good = address < self.size and not address % stride and address != at
@@ -75,7 +74,7 @@ class LinkedReceiveReader(ReceiveReader):
 
     def size_in_link_to(self, at: int) -> int:
         at = (at or self.size) - self.stride
-        size: int = _read_link(self.ring[at : at + CONTROL])[1]
+        size: int = read_link(bytes(self.ring[at : at + CONTROL]))[-1]
         return size
 
     def overrun(self, posted: int) -> RuleBroken:
@@ -104,7 +103,7 @@ class TavorReceiveReader(LinkedReceiveReader):
                 broken = rules.DOORBELL_LINK.broken(link=f"has the size {linked}", doorbell=f"has the size {size}")
                 self.owner.report(broken, "the model goes by the doorbell; a busy adapter would stall")
         for _ in range(count):
-            self._ready.append(self.follow(self.ring[self.next_at : self.next_at + CONTROL]))
+            self._ready.append(self.follow(bytes(self.ring[self.next_at : self.next_at + CONTROL])))
             # Every receive's link has DBD, so each counts as a batch.
             self.errors.batches = self.followed
 
@@ -121,7 +120,9 @@ class TavorReceiveReader(LinkedReceiveReader):
 class ArbelReceiveReader(LinkedReceiveReader):
     """Reads the doorbell record whenever it has used up the receives that it knew of."""
 
-    _known = 0
+    def __init__(self, owner: QPContext | SRQContext, layout: RingLayout) -> None:
+        super().__init__(owner, layout)
+        self._known = 0
 
     def fetch(self) -> tuple[Token, Sequence[Entry]] | None:
         if not self._known:
@@ -133,8 +134,8 @@ class ArbelReceiveReader(LinkedReceiveReader):
                 self.start()
             self._known = posted
         self._known -= 1
-        wqe = self.ring[self.next_at : self.next_at + self.stride]
-        return self.scatter_list(self.follow(wqe), wqe)
+        wqe = bytes(self.ring[self.next_at : self.next_at + self.stride])
+        return self.scatter_list(self.follow(wqe[:CONTROL]), wqe)
 
     def pending(self) -> int:
         counter: int = _read_counter(self.record[0:4])[0]

@@ -8,12 +8,11 @@ from hcaframe_mthca import rules
 from hcaframe_mthca.adapter.errors import ErrorChain
 from hcaframe_mthca.adapter.stores import LinkOrder
 from hcaframe_mthca.adapter.wqe import WQEParser
-from hcaframe_mthca.segments import ADDRESS_SHIFT, CONTROL, SEND_OFFSET, UNIT, Link, Record
+from hcaframe_mthca.segments import ADDRESS_SHIFT, CONTROL, SEND_OFFSET, UNIT, Link, Record, pack_link, read_link
 
 #: A WQE's offset in the QP's buffer; its opcode, fence and size; and how many doorbells came before its own.
 Token: TypeAlias = tuple[int, int, int, int, int]
 
-_read_link = Link.reader()
 _read_counter = Record.reader("counter")
 
 
@@ -25,7 +24,7 @@ class LinkedSendReader(SendReader):
         #: The WQEs that were announced and not yet fetched, each with the rule that its link breaks.
         self.ready: deque[tuple[Token, RuleBroken | None]] = deque()
         self.announced = 0
-        self._parse = parser.parse
+        self._parser = parser
 
     def fetch(self) -> Operation | None:
         if not self.ready:
@@ -33,11 +32,11 @@ class LinkedSendReader(SendReader):
         token, flaw = self.ready.popleft()
         if flaw is None:
             address, opcode, fence, size, _ = token
-            at = address - self.base
+            at, length = address - self.base, size * UNIT
             try:
-                if size * UNIT > self.stride:
+                if length > self.stride:
                     raise checks.WQE_SIZE.broken(size=f"{size} units, in a slot of {self.stride} bytes")
-                return self._parse(token, self.ring[at : at + size * UNIT], opcode, fence)
+                return self._parser.parse(token, self.ring[at : at + length], opcode, fence)
             except RuleBroken as broken:
                 flaw = broken
         return Operation.malformed(token, flaw)
@@ -50,13 +49,13 @@ class LinkedSendReader(SendReader):
     def link_to(self, at: int) -> tuple[int, ...]:
         """The link in the slot before the one at `at`."""
         at = (at or self.size) - self.stride
-        return _read_link(self.ring[at : at + CONTROL])
+        return read_link(bytes(self.ring[at : at + CONTROL]))
 
     def compare_with_link(self, at: int, opcode: int, fence: int, size: int) -> None:
         """Report a link that disagrees with the doorbell. The doorbell wins, as it does on an idle adapter."""
         expected = (self.base + at >> ADDRESS_SHIFT, opcode, 1, fence, size)
         if (found := self.link_to(at)) != expected:
-            link, doorbell = (repr(Link.unpack(Link.packer()(*fields))) for fields in (found, expected))
+            link, doorbell = (repr(Link.unpack(pack_link(*fields))) for fields in (found, expected))
             broken = rules.DOORBELL_LINK.broken(slot=str(at // self.stride), link=link, doorbell=f"implies {doorbell}")
             self.qp.report(broken, "the WQE runs as the doorbell says; a busy adapter would stall or misread it")
 

@@ -46,12 +46,23 @@ from hcaframe_mthca.segments import (
     MlxControl,
     TavorDatagram,
     WireOpcode,
+    locate,
 )
 
 _ENTRY = DataSegment.size
-_read_control = Control.reader("completion", "solicited", "always_one", "imm")
+_FLAGS_BYTE = CONTROL + locate(Control, "always_one")[0]
+_read_imm = Control.reader("imm")
 _read_tavor_datagram = TavorDatagram.reader("av_lkey", "av_addr", "dest_qpn", "qkey")
 _read_arbel_datagram = ArbelDatagram.reader("av", "dest_qpn", "qkey")
+
+
+def _flags(byte: int) -> int | None:
+    control = Control.unpack(byte.to_bytes(4) + bytes(4))
+    return control.completion * SIGNALED | control.solicited * SOLICITED if control.always_one else None
+
+
+#: An operation's flags for each value of the byte that holds them; None where that value is not allowed.
+_FLAGS = [_flags(byte) for byte in range(256)]
 
 
 class WQEParser:
@@ -74,10 +85,9 @@ class WQEParser:
         opcode, at = form
         if len(wqe) < at:
             raise checks.WQE_SIZE.broken(size=f"{len(wqe) // UNIT} units, and {opcode.name} needs {at // UNIT}")
-        completion, solicited, always_one, imm = _read_control(wqe, CONTROL)
-        if not always_one:
-            raise rules.CONTROL_BIT.broken(flags=bytes(wqe[CONTROL : CONTROL + 4]).hex())
-        op = Operation(token, opcode, fence | completion * SIGNALED | solicited * SOLICITED, (), b"", imm)
+        if (flags := _FLAGS[wqe[_FLAGS_BYTE]]) is None:
+            raise rules.CONTROL_BIT.broken(control=repr(Control.unpack(wqe, CONTROL)))
+        op = Operation(token, opcode, flags | fence, (), b"", _read_imm(wqe, CONTROL)[0])
         if at > BODY:
             self.read_target(wqe, op)
         self.read_payload(wqe, at, len(wqe), op)

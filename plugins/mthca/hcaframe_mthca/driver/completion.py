@@ -1,15 +1,27 @@
 """Polling. Each entry names its WQE by address, and goes back to the adapter by its owner byte."""
 
 from abc import abstractmethod
+from functools import lru_cache
+from typing import Any
 
-from hcaframe.toolkit import WC, CompletionQueue, Driver, Ring, WCFlags, WCOpcode, WCStatus, WorkQueue, invalid
+from hcaframe.toolkit import (
+    NO_WC_FLAGS,
+    WC,
+    CompletionQueue,
+    Driver,
+    Ring,
+    WCFlags,
+    WCOpcode,
+    WCStatus,
+    WorkQueue,
+    invalid,
+)
 from hcaframe_mthca.driver.rings import InOrder, write_counter
 from hcaframe_mthca.segments import (
     ADDRESS_SHIFT,
     CONTROL,
     CQ_DOORBELL,
     CQE,
-    HARDWARE_OWNED,
     STATUS_OF_SYNDROME,
     SYNDROME_OF_STATUS,
     ArbelCQCommand,
@@ -18,42 +30,55 @@ from hcaframe_mthca.segments import (
     ErrorCQE,
     ErrorOpcode,
     Link,
+    Owner,
     PacketOpcode,
     RecordKind,
     TavorCQCommand,
     TavorCQDoorbell,
     WireOpcode,
+    locate,
 )
 
 _SIZE = CQE.size
+_OWNER_BYTE, _HARDWARE = locate(CQE, "owner")
+_SIDE_BYTE, _IS_SEND = locate(CQE, "is_send")
+_ARRIVAL_END = CQE.byte_count.offset
 _SUCCESS = WCStatus.SUCCESS
-_SEND_ERROR, _RECEIVE_ERROR = ErrorOpcode.SEND_ERROR.value, ErrorOpcode.RECEIVE_ERROR.value
+_RECEIVE_ERROR = ErrorOpcode.RECEIVE_ERROR.value
 _CONSUME = TavorCQCommand.CONSUME.value
-_NO_FLAGS = WCFlags(0)
 #: For each send opcode: the completion's opcode and flags, and whether it has a length.
-_PLAIN_SEND = (WCOpcode.SEND, _NO_FLAGS, False)
+_PLAIN_SEND = (WCOpcode.SEND, NO_WC_FLAGS, False)
 _SENT: dict[int, tuple[WCOpcode, WCFlags, bool]] = {
-    WireOpcode.RDMA_WRITE: (WCOpcode.RDMA_WRITE, _NO_FLAGS, False),
+    WireOpcode.RDMA_WRITE: (WCOpcode.RDMA_WRITE, NO_WC_FLAGS, False),
     WireOpcode.RDMA_WRITE_WITH_IMM: (WCOpcode.RDMA_WRITE, WCFlags.WITH_IMM, False),
     WireOpcode.SEND_WITH_IMM: (WCOpcode.SEND, WCFlags.WITH_IMM, False),
-    WireOpcode.RDMA_READ: (WCOpcode.RDMA_READ, _NO_FLAGS, True),
-    WireOpcode.ATOMIC_CMP_AND_SWP: (WCOpcode.COMP_SWAP, _NO_FLAGS, True),
-    WireOpcode.ATOMIC_FETCH_AND_ADD: (WCOpcode.FETCH_ADD, _NO_FLAGS, True),
-    WireOpcode.BIND_MW: (WCOpcode.BIND_MW, _NO_FLAGS, False),
+    WireOpcode.RDMA_READ: (WCOpcode.RDMA_READ, NO_WC_FLAGS, True),
+    WireOpcode.ATOMIC_CMP_AND_SWP: (WCOpcode.COMP_SWAP, NO_WC_FLAGS, True),
+    WireOpcode.ATOMIC_FETCH_AND_ADD: (WCOpcode.FETCH_ADD, NO_WC_FLAGS, True),
+    WireOpcode.BIND_MW: (WCOpcode.BIND_MW, NO_WC_FLAGS, False),
 }
-#: For each last packet: the completion's opcode, its flags without and with a GRH, and whether it has an immediate.
-_PLAIN_RECEIVE = (WCOpcode.RECV, (_NO_FLAGS, WCFlags.GRH), False)
-_WITH_IMM = (WCFlags.WITH_IMM, WCFlags.WITH_IMM | WCFlags.GRH)
-_RECEIVED: dict[int, tuple[WCOpcode, tuple[WCFlags, WCFlags], bool]] = {
-    PacketOpcode.SEND_LAST_WITH_IMM: (WCOpcode.RECV, _WITH_IMM, True),
-    PacketOpcode.SEND_ONLY_WITH_IMM: (WCOpcode.RECV, _WITH_IMM, True),
-    PacketOpcode.RDMA_WRITE_LAST_WITH_IMM: (WCOpcode.RECV_RDMA_WITH_IMM, _WITH_IMM, True),
-    PacketOpcode.RDMA_WRITE_ONLY_WITH_IMM: (WCOpcode.RECV_RDMA_WITH_IMM, _WITH_IMM, True),
+#: The completion's opcode for each last packet that has an immediate.
+_RECEIVED_WITH_IMM: dict[int, WCOpcode] = {
+    PacketOpcode.SEND_LAST_WITH_IMM: WCOpcode.RECV,
+    PacketOpcode.SEND_ONLY_WITH_IMM: WCOpcode.RECV,
+    PacketOpcode.RDMA_WRITE_LAST_WITH_IMM: WCOpcode.RECV_RDMA_WITH_IMM,
+    PacketOpcode.RDMA_WRITE_ONLY_WITH_IMM: WCOpcode.RECV_RDMA_WITH_IMM,
 }
-_read_common = CQE.reader("qpn", "byte_count", "wqe_address", "opcode", "is_send")
+#: A receive's flags, by whether it has an immediate and whether it has a GRH.
+_RECEIVE_FLAGS = [[imm, imm | WCFlags.GRH] for imm in (NO_WC_FLAGS, WCFlags.WITH_IMM)]
+_read_common = CQE.reader("qpn", "byte_count", "wqe_address", "opcode")
 _read_arrival = CQE.reader("source_qpn", "sl", "has_grh", "path_bits", "slid", "imm")
 _write_flush = ErrorCQE.writer("syndrome", "doorbell_count", "wqe_address")
 _pack_tavor_doorbell = TavorCQDoorbell.packer()
+
+
+@lru_cache(maxsize=1024)
+def _arrival(packet: int, start: bytes) -> tuple[WCOpcode, tuple[Any, ...]]:
+    """A receive's opcode, and its fields from `wc_flags` on. The start of its CQE seldom differs from the last."""
+    source_qpn, sl, has_grh, path_bits, slid, imm = _read_arrival(start)
+    kind = _RECEIVED_WITH_IMM.get(packet & 0x1F)
+    flags = _RECEIVE_FLAGS[kind is not None][has_grh]
+    return kind or WCOpcode.RECV, (flags, imm if kind else 0, source_qpn, slid, sl, path_bits, imm >> 16)
 
 
 class OwnedEntries(CompletionQueue):
@@ -63,55 +88,54 @@ class OwnedEntries(CompletionQueue):
         self.qps = driver.qps
         self.number = number
         self.consumed = 0
-        ring.fill(CQE.pack()[:-1] + HARDWARE_OWNED)
+        ring.fill(CQE.pack(owner=Owner.HARDWARE))
 
     def poll(self, limit: int) -> list[WC]:
-        view, mask, hardware = self.ring.view, self.ring.slots - 1, HARDWARE_OWNED[0]
+        view, slots, qps = self.ring.view, self.ring.slots, self.qps
         found: list[WC] = []
         consumed = self.consumed
         try:
-            while len(found) < limit:
-                at = (consumed & mask) * _SIZE
-                if view[at + _SIZE - 1] & hardware:
+            for _ in range(limit):
+                at = consumed % slots * _SIZE
+                if view[at + _OWNER_BYTE] & _HARDWARE:
                     break
-                try:
-                    is_spent = self._read(view, at, found)
-                except LookupError:
-                    if found:
-                        break
-                    view[at + _SIZE - 1] = hardware
-                    consumed += 1
-                    raise invalid(f"a CQE names no request of this device: {CQE.unpack(view, at)}") from None
-                if is_spent:
-                    view[at + _SIZE - 1] = hardware
-                    consumed += 1
+                qpn, length, address, opcode = _read_common(view, at)
+                qp = qps[qpn]
+                if opcode >= _RECEIVE_ERROR:
+                    if self._add_failure(qp, at, found):
+                        continue
+                elif view[at + _SIDE_BYTE] & _IS_SEND:
+                    kind, flags, has_length = _SENT.get(opcode, _PLAIN_SEND)
+                    found.append(WC(qp.sq.retire(address), _SUCCESS, kind, length * has_length, qp.qp_num, flags))
+                else:
+                    kind, arrival = _arrival(opcode, bytes(view[at : at + _ARRIVAL_END]))
+                    found.append(WC((qp.srq or qp.rq).retire(address), _SUCCESS, kind, length, qp.qp_num, *arrival))
+                view[at + _OWNER_BYTE] = _HARDWARE
+                consumed += 1
+        except LookupError:
+            # The completions before it come first, and the next poll finds it again.
+            if not found:
+                stray = CQE.unpack(view, at)
+                view[at + _OWNER_BYTE] = _HARDWARE
+                consumed += 1
+                raise invalid(f"a CQE names no request of this device: {stray}") from None
         finally:
             if count := consumed - self.consumed:
                 self.consumed = consumed
                 self.hand_back(count)
         return found
 
-    def _read(self, view: memoryview, at: int, found: list[WC]) -> bool:
-        """Add the completion at `at` to `found`, and say whether its entry has no more to give."""
-        qpn, length, address, opcode, is_send = _read_common(view, at)
-        qp = self.qps[qpn]
-        if opcode >= _RECEIVE_ERROR:
-            queue = qp.sq if opcode == _SEND_ERROR else qp.srq or qp.rq
-            error = ErrorCQE.unpack(view, at)
-            status = STATUS_OF_SYNDROME.get(error.syndrome, WCStatus.GENERAL_ERR)
-            kind = WCOpcode.SEND if opcode == _SEND_ERROR else WCOpcode.RECV
-            found.append(WC(queue.retire(address), status, kind, 0, qp.qp_num, vendor_err=error.vendor_syndrome))
-            return not self.pass_error_on(queue, error, at)
-        if is_send:
-            kind, flags, has_length = _SENT.get(opcode, _PLAIN_SEND)
-            found.append(WC(qp.sq.retire(address), _SUCCESS, kind, length if has_length else 0, qp.qp_num, flags))
-            return True
-        source, sl, has_grh, path_bits, slid, imm = _read_arrival(view, at)
-        kind, choice, has_imm = _RECEIVED.get(opcode & 0x1F, _PLAIN_RECEIVE)
-        wr_id = (qp.srq or qp.rq).retire(address)
-        flags, pkey_index, imm = choice[has_grh], imm >> 16, imm if has_imm else 0
-        found.append(WC(wr_id, _SUCCESS, kind, length, qp.qp_num, flags, imm, source, slid, sl, path_bits, pkey_index))
-        return True
+    def _add_failure(self, qp: Any, at: int, found: list[WC]) -> bool:
+        """Add the failed completion at `at` to `found`, and say whether its entry has another to give."""
+        error = ErrorCQE.unpack(self.ring.view, at)
+        is_send = error.opcode == ErrorOpcode.SEND_ERROR
+        queue = qp.sq if is_send else qp.srq or qp.rq
+        # Sinai 1.0.800 and Arbel 5.1.400 may give the last slot of a receive ring as address -1.
+        address = -1 if error.wqe_address >> 31 and queue is qp.rq else error.wqe_address
+        status = STATUS_OF_SYNDROME.get(error.syndrome, WCStatus.GENERAL_ERR)
+        kind = WCOpcode.SEND if is_send else WCOpcode.RECV
+        found.append(WC(queue.retire(address), status, kind, 0, qp.qp_num, vendor_err=error.vendor_syndrome))
+        return self.pass_error_on(queue, error, at)
 
     def pass_error_on(self, queue: WorkQueue, error: ErrorCQE, at: int) -> bool:
         """If the error entry at `at` covers another request, turn it into that one's flush and return True."""

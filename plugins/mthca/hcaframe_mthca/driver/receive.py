@@ -19,9 +19,11 @@ from hcaframe_mthca.segments import (
 #: What stands for an opcode in the links of Tavor's receives and of an SRQ's.
 _RECEIVE = 1
 _END_OF_LIST = 0xFFFFFFFF
-_write_size = Link.writer("dbd", "next_size")
+_WORD = 4
+#: Where a link's second word lies, and what Tavor's receives have there for each size.
+_SIZE_WORD = Link.next_size.offset
+_SIZE_WORDS = [Link.pack(dbd=1, next_size=size)[_SIZE_WORD:] for size in range(1 << Link.next_size.width)]
 _write_address = Link.writer("next_address", "next_opcode")
-_write_completion = Control.writer("completion")
 _write_free = FreeLink.writer()
 _read_free = FreeLink.reader()
 _pack_doorbell = TavorReceiveDoorbell.packer()
@@ -37,8 +39,8 @@ class _RingsDoorbells(ReceiveQueue):
     host: Host
     number: int
     #: How many requests the doorbells have covered, and the offset and size of the one after those.
-    announced = 0
-    first = (0, 0)
+    announced: int
+    first: tuple[int, int]
 
     def join_batch(self, at: int, size: int) -> None:
         if self.head - self.announced == TAVOR_RECEIVE_BATCH:
@@ -64,10 +66,12 @@ class TavorReceiveQueue(InOrder, _RingsDoorbells):
     """The addresses are linked once. Each post gives its size to the slot before it, and needs no terminator."""
 
     def __init__(self, host: Host, number: int, ring: Ring, max_sge: int) -> None:
-        super().__init__(ring, ring.slots, max_sge)
+        super().__init__(ring, max_sge)
         self.host = host
         self.number = number
-        self._signalled = LINEAGES[host.options.lineage].signals_receives
+        self.announced = 0
+        flags = Control.pack(completion=LINEAGES[host.options.lineage].signals_receives)[:_WORD]
+        self._opening = _SIZE_WORDS[0] + flags
         link_in_a_circle(ring, _RECEIVE)
 
     def reset(self) -> None:
@@ -75,22 +79,21 @@ class TavorReceiveQueue(InOrder, _RingsDoorbells):
         self.announced = 0
 
     def write(self, wr: RecvWR) -> None:
-        ring = self.ring
-        view, slot = ring.window, self.head % ring.slots
-        at = slot * ring.stride
-        _write_size(view, at, 1, 0)
-        _write_completion(view, at + CONTROL, self._signalled)
+        view, slot = self.ring.window, self.head % self.capacity
+        at = slot * self.stride
+        view[at + _SIZE_WORD : at + CONTROL + _WORD] = self._opening
         size = (write_entries(view, at + BODY, wr.sg_list) - at) // UNIT
         self.wr_ids[slot] = wr.wr_id
         self.join_batch(at, size)
-        _write_size(view, (slot - 1) % ring.slots * ring.stride, 1, size)
+        previous = (slot - 1) % self.capacity * self.stride
+        view[previous + _SIZE_WORD : previous + CONTROL] = _SIZE_WORDS[size]
 
 
 class ArbelReceiveQueue(InOrder, _WritesRecord):
     """The links never change, so a shorter list ends with the terminator."""
 
     def __init__(self, ring: Ring, max_sge: int, *, linked_sge: int, sentinels: bool) -> None:
-        super().__init__(ring, ring.slots, max_sge)
+        super().__init__(ring, max_sge)
         ring.fill(Link.pack(next_size=1 + linked_sge) + Control.pack() + _terminators(ring) * sentinels)
         link_in_a_circle(ring)
 
@@ -99,9 +102,8 @@ class ArbelReceiveQueue(InOrder, _WritesRecord):
         self.announce(0)
 
     def write(self, wr: RecvWR) -> None:
-        ring = self.ring
-        slot = self.head % ring.slots
-        write_entries(ring.window, slot * ring.stride + BODY, wr.sg_list, self.max_sge)
+        slot = self.head % self.capacity
+        write_entries(self.ring.window, slot * self.stride + BODY, wr.sg_list, self.max_sge)
         self.wr_ids[slot] = wr.wr_id
 
 
@@ -143,14 +145,15 @@ class TavorSharedQueue(SharedQueue, _RingsDoorbells):
         super().__init__(ring, max_sge)
         self.host = host
         self.number = number
+        self.announced = 0
         self._previous = ring.layout.size - ring.stride
 
     def write(self, wr: RecvWR) -> None:
         view, at = self.ring.window, self.first_free * self.ring.stride
-        _write_size(view, at, 0, 0)
+        view[at + _SIZE_WORD : at + CONTROL] = bytes(_WORD)
         super().write(wr)
         self.join_batch(at, 0)
-        _write_size(view, self._previous, 1, 0)
+        view[self._previous + _SIZE_WORD : self._previous + CONTROL] = _SIZE_WORDS[0]
         self._previous = at
 
 

@@ -13,13 +13,15 @@ write_counter = Record.writer("counter")
 class InOrder(WorkQueue):
     """A QP's own ring."""
 
+    def __init__(self, ring: Ring, max_sge: int) -> None:
+        super().__init__(ring, ring.slots, max_sge)
+        self.offset, self.stride = ring.offset, ring.stride or 1
+
     def retire(self, address: int) -> int:
         """Free the WQE at `address` and the unsignalled ones before it, and return its `wr_id`."""
-        ring = self.ring
-        # Sinai 1.0.800 and Arbel 5.1.400 may report the last slot as address -1.
-        slot = -1 if address >> 31 else (address - ring.offset) // (ring.stride or 1)
+        slot = (address - self.offset) // self.stride
         wr_id = self.wr_ids[slot]
-        self.tail += (slot - self.tail) % ring.slots + 1
+        self.tail += (slot - self.tail) % self.capacity + 1
         return wr_id
 
 

@@ -1,5 +1,6 @@
 """Writing sends. A WQE goes in its own slot; then the link in the slot before it describes it."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import ClassVar
 
@@ -40,6 +41,7 @@ from hcaframe_mthca.segments import (
     Link,
     TavorDatagram,
     TavorSendDoorbell,
+    pack_link,
 )
 
 _IMM = CONTROL + Control.imm.offset
@@ -49,7 +51,6 @@ _FLAGS_WORDS = [
     for flags in range(16)
 ]
 _NO_LINK = Link.pack()
-_write_link = Link.writer()
 _write_imm = Control.writer("imm")
 _pack_inline = InlineHeader.packer()
 _pack_tavor_doorbell = TavorSendDoorbell.packer()
@@ -59,13 +60,9 @@ _pack_arbel_doorbell = ArbelSendDoorbell.packer()
 class LinkedSendQueue(InOrder, SendQueue):
     #: Writes the UD segment from an address handle's `vector`, the destination QP and the Q_Key.
     write_datagram: ClassVar[Callable[..., None]]
-    #: Tavor finds the end of a batch by its links. Arbel is told a count, and leaves old links in place.
-    ends_chains: ClassVar[bool]
-    #: The most requests to a doorbell, if there is a limit.
-    batch: ClassVar[int | None] = None
 
     def __init__(self, host: Host, spec: QPSpec, ring: Ring, max_sge: int) -> None:
-        super().__init__(ring, ring.slots, max_sge)
+        super().__init__(ring, max_sge)
         self.host = host
         self.number = spec.number
         self.is_datagram = spec.qp_type is QPType.UD
@@ -80,22 +77,20 @@ class LinkedSendQueue(InOrder, SendQueue):
         self.announced = 0
 
     def write(self, wr: SendWR, flags: int, inline: bytes | None) -> None:
-        ring = self.ring
-        view, slot = ring.window, self.head % ring.slots
-        at = slot * ring.stride
+        view, slot = self.ring.window, self.head % self.capacity
+        at = slot * self.stride
         size = (self.write_wqe(view, at, wr, flags, inline) - at) // UNIT
         self.wr_ids[slot] = wr.wr_id
-        if self.head - self.announced == self.batch:
-            self.announce(self.batch)
         opcode, fence = WIRE_OPCODES[wr.opcode], flags & FENCE
-        if dbd := self.head == self.announced:
+        dbd = self.join_batch(view, at)
+        if self.head == self.announced:
             self.first = (fence, opcode, size)
-        if self.ends_chains:
-            view[at : at + CONTROL] = _NO_LINK
-        else:
-            dbd = True
-        previous = (slot - 1) % ring.slots * ring.stride
-        _write_link(view, previous, ring.offset + at >> ADDRESS_SHIFT, opcode, dbd, fence, size)
+        previous = (slot - 1) % self.capacity * self.stride
+        view[previous : previous + CONTROL] = pack_link(self.offset + at >> ADDRESS_SHIFT, opcode, dbd, fence, size)
+
+    @abstractmethod
+    def join_batch(self, view: Window, at: int) -> bool:
+        """Make ready to link the WQE at `at`, and say whether its link has DBD."""
 
     def _write_wqe(self, view: Window, at: int, wr: SendWR, flags: int, inline: bytes | None) -> int:
         """Write all but the link, and return where the WQE ends."""
@@ -123,11 +118,14 @@ class LinkedSendQueue(InOrder, SendQueue):
 
 class TavorSendQueue(LinkedSendQueue):
     write_datagram = TavorDatagram.writer("av_lkey", "av_addr", "dest_qpn", "qkey")
-    ends_chains = True
+
+    def join_batch(self, view: Window, at: int) -> bool:
+        """Tavor finds the end of a batch by its links."""
+        view[at : at + CONTROL] = _NO_LINK
+        return self.head == self.announced
 
     def announce(self, count: int) -> None:
-        ring = self.ring
-        address = ring.offset + self.announced % ring.slots * ring.stride >> ADDRESS_SHIFT
+        address = self.offset + self.announced % self.capacity * self.stride >> ADDRESS_SHIFT
         fence, opcode, size = self.first
         self.announced = self.head
         self.host.doorbell(SEND_DOORBELL, _pack_tavor_doorbell(address, fence, opcode, self.number, size))
@@ -135,8 +133,6 @@ class TavorSendQueue(LinkedSendQueue):
 
 class ArbelSendQueue(LinkedSendQueue):
     write_datagram = ArbelDatagram.writer("av", "dest_qpn", "qkey")
-    ends_chains = False
-    batch = ARBEL_SEND_BATCH
 
     def __init__(self, host: Host, spec: QPSpec, ring: Ring, max_sge: int) -> None:
         super().__init__(host, spec, ring, max_sge)
@@ -145,6 +141,12 @@ class ArbelSendQueue(LinkedSendQueue):
     def reset(self) -> None:
         super().reset()
         write_counter(self.ring.record, 0, 0)
+
+    def join_batch(self, view: Window, at: int) -> bool:
+        """Arbel is told a count, so old links stay in place."""
+        if self.head - self.announced == ARBEL_SEND_BATCH:
+            self.announce(ARBEL_SEND_BATCH)
+        return True
 
     def announce(self, count: int) -> None:
         head, before = self.head, self.announced

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from hcaframe import hookimpl
 from hcaframe_mlx5.adapter import Mlx5Adapter
@@ -10,6 +11,7 @@ from hcaframe_mlx5.variants import CONNECTX5
 
 if TYPE_CHECKING:
     from hcaframe.inspect.family import Family
+    from hcaframe.inspect.replay import Claim
     from hcaframe.toolkit import Variant
     from hcaframe.uverbs.provider import Provider
 
@@ -19,6 +21,15 @@ HCAFRAME_API = 1
 @hookimpl
 def offer_variants() -> list[Variant]:
     return [CONNECTX5]
+
+
+@hookimpl
+def claim_case(case: Mapping[str, Any]) -> Claim | None:
+    if case["variant"] != "mlx5":
+        return None
+    from hcaframe_mlx5.replay import Mlx5Claim
+
+    return Mlx5Claim(case)
 
 
 @hookimpl

@@ -5,8 +5,7 @@ The data, inline, remote address and atomic segments are the toolkit's.
 
 from enum import IntEnum
 
-from hcaframe.abi.enums import Opcode
-from hcaframe.toolkit import Segment, bits, flag, raw, uint
+from hcaframe.toolkit import PAGE, Opcode, Segment, bits, flag, raw, uint
 
 #: The send ring is made of basic blocks, and a WQE takes a whole number of them.
 BLOCK = 64
@@ -17,11 +16,11 @@ UNIT = 16
 CQ_DOORBELL = 0x20
 FIRST_REGISTER = 0x800
 REGISTER_SIZE = 512
+SEND_DOORBELLS = range(FIRST_REGISTER, PAGE, REGISTER_SIZE // 2)
 
-#: The largest WQEs, and the most blocks in a send ring.
+#: The largest WQEs.
 MAX_SEND_WQE = 1024
 MAX_RECEIVE_WQE = 512
-MAX_BLOCKS = 32768
 
 #: A QP's two counters share one doorbell record, and so do a CQ's.
 RECORD_SIZE = 8

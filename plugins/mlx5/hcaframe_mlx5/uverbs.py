@@ -38,7 +38,6 @@ from hcaframe_mlx5.segments import (
     BLOCK,
     CQ_DOORBELL,
     FIRST_REGISTER,
-    MAX_BLOCKS,
     MAX_RECEIVE_WQE,
     MAX_SEND_WQE,
     REGISTER_SIZE,
@@ -95,7 +94,7 @@ class Mlx5Provider(Provider):
             cache_line_size=options.cache_line,
             max_sq_desc_sz=MAX_SEND_WQE,
             max_rq_desc_sz=MAX_RECEIVE_WQE,
-            max_send_wqebb=MAX_BLOCKS,
+            max_send_wqebb=profile.max_qp_wr,
             max_recv_wr=profile.max_qp_wr,
             max_srq_recv_wr=profile.max_srq_wr,
             num_ports=profile.phys_port_cnt,
@@ -141,7 +140,7 @@ class Mlx5Provider(Provider):
         command = abi.CreateQp.unpack(request)
         _refuse_flags("QP", command.flags & ~_QP_FLAGS.value)
         rq = self._receive_ring(command, command.rq_wqe_count, command.rq_wqe_shift)
-        _require_slots("sq_wqe_count", command.sq_wqe_count, MAX_BLOCKS)
+        _require_slots("sq_wqe_count", command.sq_wqe_count, self.context.profile.max_qp_wr)
         sq_addr = command.sq_buf_addr if spec.qp_type is QPType.RAW_PACKET else rq.addr + rq.size
         sq = RingLayout(sq_addr, command.sq_wqe_count, BLOCK, command.db_addr + SEND_COUNTER)
         modes = qp_modes(

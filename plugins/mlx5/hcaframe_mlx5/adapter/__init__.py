@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from hcaframe.toolkit import (
-    PAGE,
     Adapter,
     Capability,
     CQContext,
@@ -23,11 +22,11 @@ from hcaframe_mlx5.adapter.doorbell import PolledSendReader, RungSendReader, rea
 from hcaframe_mlx5.adapter.receive import Mlx5ReceiveReader, Mlx5SharedReader, SharedQueueView
 from hcaframe_mlx5.adapter.records import count_in, describe
 from hcaframe_mlx5.firmware import END_PADDING, SCATTER_RECEIVES
-from hcaframe_mlx5.segments import CQ_DOORBELL, FIRST_REGISTER, REGISTER_SIZE, ArmRequest, CqDoorbell, SendDoorbell
+from hcaframe_mlx5.segments import CQ_DOORBELL, SEND_DOORBELLS, ArmRequest, CqDoorbell, SendDoorbell
 
 #: What end padding writes. Hardware's value is not documented, and a program that relies on zeros should find out.
 PAD_BYTE = b"\xa5"
-_SEND_DOORBELLS = frozenset(range(FIRST_REGISTER, PAGE, REGISTER_SIZE // 2))
+_SEND_DOORBELLS = frozenset(SEND_DOORBELLS)
 
 
 class Mlx5Adapter(Adapter):

@@ -43,6 +43,8 @@ class RungSendReader(Mlx5SendReader):
         starts = {}
         while position < self.producer:
             start = bytes(self.read_blocks(position, position + 1)[: SendDoorbell.size])
+            if not any(start):
+                return  # Fetching blames the record for this.
             position += max((SendDoorbell.unpack(start).ds + 3) >> 2, 1)
             starts[start] = position
         end = starts.get(data[: SendDoorbell.size])

@@ -14,7 +14,6 @@ from hcaframe.toolkit import (
     QPContext,
     RuleBroken,
     SendReader,
-    align,
     checks,
     read_data,
 )
@@ -78,7 +77,7 @@ class Mlx5SendReader(SendReader):
                     entries.append(entry)
                     at += UNIT
                 else:
-                    at = align(wqe.read_inline(self.qp, op, wqes, at, end, entry[0]), UNIT)
+                    at = wqe.read_inline(self.qp, op, entries, wqes, at, end)
         except RuleBroken as flaw:
             op.flaw = flaw
         # A few last bytes of inline data may equal the old ones by chance.

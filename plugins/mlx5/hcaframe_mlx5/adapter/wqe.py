@@ -8,7 +8,6 @@ from typing import TypeAlias
 
 from hcaframe.toolkit import (
     ATOMICS,
-    INLINE_BIT,
     NO_OPERATION,
     OUTBOUND,
     REMOTE,
@@ -17,6 +16,7 @@ from hcaframe.toolkit import (
     Atomic,
     Bytes,
     Destination,
+    Entry,
     GlobalRoute,
     InlineHeader,
     LinkLayer,
@@ -54,6 +54,7 @@ Lead: TypeAlias = Callable[[QPContext, Operation, Bytes, int, int], int]
 Form: TypeAlias = tuple[Opcode, int, Lead | None]
 
 _read_header_size = Ethernet.reader("inline_header_size")
+_read_inline_size = InlineHeader.reader("byte_count")
 _BINDING = MkeyMask.TAG | MkeyMask.LENGTH | MkeyMask.START_ADDR
 
 
@@ -82,10 +83,10 @@ def _lead(qp_type: QPType, opcode: Opcode) -> tuple[int, Lead | None]:
     return 0, None
 
 
-def read_inline(qp: QPContext, op: Operation, wqes: Bytes, at: int, end: int, count: int) -> int:
-    """Add the inline segment at `at`, whose first word is `count`, to the payload. Returns where its data ends."""
+def read_inline(qp: QPContext, op: Operation, entries: list[Entry], wqes: Bytes, at: int, end: int) -> int:
+    """Add the inline segment at `at`, which follows `entries`, to the payload. Returns where the next starts."""
     start = at + InlineHeader.size
-    stop = start + count - INLINE_BIT
+    stop: int = start + _read_inline_size(wqes, at)[0]
     if op.opcode not in OUTBOUND:
         raise rules.INLINE_OPCODE.broken(opcode=op.opcode.name)
     if stop > end:
@@ -93,11 +94,11 @@ def read_inline(qp: QPContext, op: Operation, wqes: Bytes, at: int, end: int, co
             inline=f"{stop - start} bytes, of which ds leaves room for {end - start}",
             fix="count the inline header and data in ds, rounded up to 16 bytes",
         )
-    if op.entries:  # An operation's inline data comes first, so what stands before this segment is gathered now.
-        op.inline += b"".join(map(qp.read, op.entries))
-        op.entries = ()
+    if entries:  # An operation's inline data comes first, so what stands before this segment is gathered now.
+        op.inline += b"".join(map(qp.read, entries))
+        entries.clear()
     op.inline += wqes[start:stop]
-    return stop
+    return align(stop, UNIT)
 
 
 def _nothing(qp: QPContext, op: Operation, wqes: Bytes, at: int, end: int) -> int:

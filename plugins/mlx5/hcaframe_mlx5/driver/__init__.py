@@ -40,7 +40,8 @@ class Mlx5Driver(Driver):
         self._register = Register()
 
     def alloc_qp(self, spec: QPSpec) -> QueuePair:
-        send, receive = send_shape(spec.qp_type, spec.cap), receive_shape(spec.cap.max_recv_wr, spec.cap.max_recv_sge)
+        send = send_shape(spec.qp_type, spec.cap, self.host.profile.max_qp_wr)
+        receive = receive_shape(spec.cap.max_recv_wr, spec.cap.max_recv_sge)
         block, records = self.host.allocate(receive.size + send.size), self.host.allocate(RECORD_SIZE)
         send_ring = Ring(
             block, send.slots, send.stride, offset=receive.size, records=records, record_offset=SEND_COUNTER

@@ -86,7 +86,7 @@ class Mlx5CompletionQueue(CompletionQueue):
         self._number = number
         self._records = records
         self.consumer = 0
-        self._times_armed = 0
+        self._events_taken = 0
         ring.fill(CqeTail.pack(opcode=CqeOpcode.INVALID).rjust(ring.stride, b"\0"))
 
     def poll(self, limit: int) -> list[WC]:
@@ -119,11 +119,13 @@ class Mlx5CompletionQueue(CompletionQueue):
 
     def arm(self, solicited_only: bool) -> None:
         request = ArmRequest(
-            sequence=self._times_armed % 4, solicited_only=bool(solicited_only), consumer=self.consumer & 0xFFFFFF
+            sequence=self._events_taken % 4, solicited_only=bool(solicited_only), consumer=self.consumer & 0xFFFFFF
         )
-        self._times_armed += 1
         self._records.view[ARM_REQUEST : ARM_REQUEST + request.size] = bytes(request)
         self._driver.host.doorbell(CQ_DOORBELL, CqDoorbell.pack(**vars(request), cqn=self._number))
+
+    def event_taken(self) -> None:
+        self._events_taken += 1
 
     def _sent(self, view: memoryview, at: int, form: int) -> WC:
         user_index, length, timestamp, code, qpn, counter = _read_sent(view, at)

@@ -3,7 +3,7 @@
 from attrs import frozen
 
 from hcaframe.toolkit import QPCap, QPType, align, invalid, next_power_of_two
-from hcaframe_mlx5.segments import BLOCK, MAX_BLOCKS, MAX_SEND_WQE, UNIT
+from hcaframe_mlx5.segments import BLOCK, MAX_SEND_WQE, UNIT
 
 #: The most that can stand before a request's data. On a connected QP that is a window bind.
 _OVERHEAD = {QPType.RC: 192, QPType.UC: 192, QPType.UD: 64, QPType.RAW_PACKET: 48}
@@ -25,7 +25,7 @@ class Shape:
         return self.slots * self.stride
 
 
-def send_shape(qp_type: QPType, cap: QPCap) -> Shape:
+def send_shape(qp_type: QPType, cap: QPCap, max_blocks: int) -> Shape:
     """Room for `max_send_wr` requests of the largest size, although each takes only the blocks that it needs."""
     if not cap.max_send_wr:
         return Shape(max_sge=cap.max_send_sge, max_inline=cap.max_inline_data)
@@ -36,10 +36,10 @@ def send_shape(qp_type: QPType, cap: QPCap) -> Shape:
         most = MAX_SEND_WQE - overhead - _INLINE_HEADER
         raise invalid(f"max_inline_data is {cap.max_inline_data}, and a {qp_type.name} QP takes at most {most}")
     size = next_power_of_two(cap.max_send_wr * largest)
-    if size > MAX_BLOCKS * BLOCK:
+    if size > max_blocks * BLOCK:
         raise invalid(
             f"max_send_wr is {cap.max_send_wr}, and the largest send ring holds "
-            f"{MAX_BLOCKS * BLOCK // largest} requests of {largest} bytes"
+            f"{max_blocks * BLOCK // largest} requests of {largest} bytes"
         )
     return Shape(
         slots=size // BLOCK,

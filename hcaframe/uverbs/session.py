@@ -12,6 +12,7 @@ from hcaframe.engine.fabric import Fabric
 from hcaframe.engine.hca import Hca
 from hcaframe.errors import ConfigError, unknown
 from hcaframe.registry import installed
+from hcaframe.uverbs import cm
 from hcaframe.uverbs.bridge import Bridge
 from hcaframe.uverbs.control import RUN_VARIABLE, Control
 from hcaframe.uverbs.provider import Provider
@@ -44,6 +45,7 @@ def run(
             root = stack.enter_context(tempfile.TemporaryDirectory(prefix="hcaframe-"))
             bridge = Bridge(fabric, devices, Path(root), say)
             Control(bridge)
+            cm.install(bridge)
         except OSError as failure:
             raise CannotRun(f"cannot set the run up: {failure}") from None
         outcome = reporter.conclude(bridge.run(command, _environment()))

@@ -1,0 +1,40 @@
+"""/dev/infiniband/rdma_cm, for programs that connect through librdmacm.
+
+`identifier`, `handshake` and what they import are the connection manager. They know no wire format, and keep time on
+the fabric's clock. `node`, `channel`, `commands`, `marshal` and `wire` put the kernel's user ABI in front of them.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+from hcaframe.uverbs.linux.files import Node, OpenFile
+
+if TYPE_CHECKING:
+    from hcaframe.uverbs.bridge import Bridge
+    from hcaframe.uverbs.cm.node import Driver
+
+_ABI_VERSION = 4
+_MAJOR, _MINOR = 10, 58
+_FOLDER = "/sys/class/misc/rdma_cm"
+
+
+def install(bridge: Bridge) -> None:
+    """Add the device node, and a file that Linux lacks, in which a script can see that a server is ready."""
+
+    def show_listeners(lines: str) -> None:
+        bridge.overlay.publish(_FOLDER, {"listeners": lines})
+
+    @cache
+    def driver() -> Driver:
+        from hcaframe.uverbs.cm.node import Driver  # Runs that never open the node need not wait for this import.
+
+        return Driver(bridge, show_listeners)
+
+    def open_node(_call: object) -> OpenFile:
+        return driver().open()
+
+    bridge.overlay.claim(_FOLDER)
+    bridge.overlay.publish(_FOLDER, {"abi_version": _ABI_VERSION, "dev": f"{_MAJOR}:{_MINOR}", "listeners": ""})
+    bridge.overlay.add_node(Node("/dev/infiniband/rdma_cm", _MAJOR, _MINOR, open_node))

@@ -1,0 +1,27 @@
+"""What all the identifiers of a fabric share."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable
+from random import Random
+from typing import TYPE_CHECKING
+
+from hcaframe.engine.fabric import Fabric
+from hcaframe.uverbs.cm.services import Binding, Services
+
+if TYPE_CHECKING:
+    from hcaframe.uverbs.cm.identifier import Identifier
+
+
+class Manager:
+    """`on_listeners` is given all that listen, whenever one starts or stops."""
+
+    def __init__(self, fabric: Fabric, on_listeners: Callable[[Iterable[Binding]], None] = lambda _: None) -> None:
+        self.fabric = fabric
+        self.services: Services[Identifier] = Services(on_listeners)
+        self.fresh_groups = itertools.count(1)
+        self._random = Random(fabric.seed or 0)
+
+    def pick_psn(self) -> int:
+        return self._random.getrandbits(24)

@@ -1,5 +1,7 @@
 """Writes CQEs, and follows the requests for CQ events."""
 
+from functools import lru_cache
+
 from hcaframe.toolkit import (
     NO_OPERATION,
     SYNDROME_OF_STATUS,
@@ -7,6 +9,7 @@ from hcaframe.toolkit import (
     CQContext,
     CQLayout,
     LinkLayer,
+    Opcode,
     Operation,
     QPContext,
     WCStatus,
@@ -14,7 +17,6 @@ from hcaframe.toolkit import (
     checks,
 )
 from hcaframe_mlx4.segments import (
-    CQE,
     RECEIVE_OPCODES,
     WIRE_OPCODES,
     Arm,
@@ -22,21 +24,30 @@ from hcaframe_mlx4.segments import (
     Counter,
     CQEOpcode,
     ErrorCQE,
-    ReceiveOpcode,
     WireOpcode,
     cqe_offset,
 )
+from hcaframe_mlx4.words import CQEWords, as_words
 
 #: What firmware fills a new ring with, by the owner bit of the lap that will use it. The real byte is the first.
 _BLANK = (b"\xcc", b"\x4c")
-_SENT = WIRE_OPCODES | {NO_OPERATION: WireOpcode.NOP}
-_PLAIN_RECEIVE = ReceiveOpcode.SEND
-_pack_sent = CQE.packer("qpn", "byte_count", "wqe_index", "owner", "is_send", "opcode")
-_pack_received = CQE.packer(
-    "qpn", "imm", "grh", "path_bits", "remote_qpn", "sl", "slid", "byte_count", "wqe_index", "owner", "opcode"
-)
+_SENT_OPCODES = WIRE_OPCODES | {NO_OPERATION: WireOpcode.NOP}
+#: A CQE's last byte, by the operation's opcode and then by the owner bit.
+_SENT = {
+    opcode: [as_words(owner=owner, is_send=1, opcode=wire).kind for owner in (0, 1)]
+    for opcode, wire in _SENT_OPCODES.items()
+}
+_RECEIVED = {
+    opcode: [as_words(owner=owner, opcode=wire).kind for owner in (0, 1)] for opcode, wire in RECEIVE_OPCODES.items()
+}
+_SEND = Opcode.SEND
+_pack_words = CQEWords.packer()
 _pack_error = ErrorCQE.packer("qpn", "wqe_index", "syndrome", "owner", "is_send", "opcode")
-_read_counter = Counter.reader()
+
+
+@lru_cache(maxsize=1 << 14)
+def _source(grh: bool, path_bits: int, qpn: int, sl: int, slid: int) -> int:
+    return as_words(grh=grh, path_bits=path_bits, remote_qpn=qpn, sl=sl & 0xF, slid=slid).source
 
 
 class RingWriter(CompletionWriter):
@@ -59,49 +70,43 @@ class RingWriter(CompletionWriter):
         self.ring[0:size] = _BLANK[~lap & 1] * split + _BLANK[lap & 1] * (size - split)
 
     def room(self) -> int:
-        (consumer,) = _read_counter(self.record[0:4])
+        consumer = int.from_bytes(self.record[0:4])
         unpolled = (self._produced - consumer) & 0xFFFFFF
         if unpolled > self.slots or consumer >> 24:
             record = f"says {consumer:#x}, and the adapter has written {self._produced & 0xFFFFFF:#x} entries"
             raise checks.CQ_CONSUMER.broken(record=record)
         return max(self._capacity - unpolled, 0)
 
-    def _put(self, cqe: bytes) -> None:
-        at = self._produced % self.slots * self.stride + self._offset
-        self.ring[at : at + 32] = cqe
-        self._produced += 1
+    def _advance(self) -> tuple[slice, int]:
+        """Where the next CQE goes, and its owner bit."""
+        produced = self._produced
+        self._produced = produced + 1
+        at = produced % self.slots * self.stride + self._offset
+        return slice(at, at + 32), 1 if produced & self.slots else 0
 
     def sent(self, qp: QPContext, op: Operation) -> None:
-        index = op.token // qp.layout.sq.stride & 0xFFFF
-        self._put(_pack_sent(qp.number, op.length, index, self._produced // self.slots & 1, 1, _SENT[op.opcode]))
+        place, owner = self._advance()
+        self.ring[place] = _pack_words(qp.number, 0, 0, op.length, op.token & 0xFFFF, _SENT[op.opcode][owner])
 
     def received(self, qp: QPContext | WQContext, token: int, op: Operation, length: int) -> None:
-        route, opcode = op.route, RECEIVE_OPCODES[op.opcode]
-        self._put(
-            _pack_received(
-                qp.number,
-                route.pkey_index if opcode is _PLAIN_RECEIVE else op.imm,
-                route.is_global,
-                route.dlid_path_bits,
-                route.source_qpn,
-                route.sl << self._sl_shift & 0xF,
-                route.slid,
-                length,
-                token,
-                self._produced // self.slots & 1,
-                opcode,
-            )
+        route, opcode = op.route, op.opcode
+        source = _source(
+            route.is_global, route.dlid_path_bits, route.source_qpn, route.sl << self._sl_shift, route.slid
         )
+        imm = route.pkey_index if opcode is _SEND else op.imm
+        place, owner = self._advance()
+        self.ring[place] = _pack_words(qp.number, imm, source, length, token, _RECEIVED[opcode][owner])
 
     def send_failed(self, qp: QPContext, op: Operation, status: WCStatus) -> None:
-        self._failed(qp.number, op.token // qp.layout.sq.stride & 0xFFFF, status, is_send=True)
+        self._failed(qp.number, op.token & 0xFFFF, status, is_send=True)
 
     def receive_failed(self, qp: QPContext | WQContext, token: int, status: WCStatus) -> None:
         self._failed(qp.number, token, status, is_send=False)
 
     def _failed(self, qpn: int, index: int, status: WCStatus, *, is_send: bool) -> None:
         syndrome = SYNDROME_OF_STATUS.get(status, SYNDROME_OF_STATUS[WCStatus.GENERAL_ERR])
-        self._put(_pack_error(qpn, index, syndrome, self._produced // self.slots & 1, is_send, CQEOpcode.ERROR))
+        place, owner = self._advance()
+        self.ring[place] = _pack_error(qpn, index, syndrome, owner, is_send, CQEOpcode.ERROR)
 
     def take_arm_request(self) -> bool | None:
         arm = Arm.unpack(self._arm_record[0 : Arm.size])
@@ -112,7 +117,8 @@ class RingWriter(CompletionWriter):
 
     def resize(self, layout: CQLayout) -> None:
         """End the old ring with a marker. The driver copies the entries before it to the new ring, one slot on."""
-        self._put(ErrorCQE.pack(owner=self._produced // self.slots & 1, opcode=CQEOpcode.RESIZE))
+        place, owner = self._advance()
+        self.ring[place] = ErrorCQE.pack(owner=owner, opcode=CQEOpcode.RESIZE)
         self._open(self.cq.context, layout.ring)
         self._capacity = layout.cqe
         self._blank()

@@ -1,5 +1,7 @@
 """Follows a send ring. It has no doorbell record: a WQE is ready when its owner bit is that of the lap."""
 
+from functools import lru_cache
+
 from hcaframe.toolkit import (
     FENCE,
     NO_OPERATION,
@@ -18,24 +20,32 @@ from hcaframe_mlx4 import rules
 from hcaframe_mlx4.adapter.chunks import Chunks
 from hcaframe_mlx4.adapter.decoding import CONNECTED_READERS, DATAGRAM_READERS, read_data_segments
 from hcaframe_mlx4.segments import CHUNK, LONGEST_WQE, OPCODE_OF_WIRE, STAMPS, UNIT, Control, WireOpcode
+from hcaframe_mlx4.words import ControlWords
 
 #: The stamps are looked at once in so many bytes of progress, which spreads the cost.
 _LOOK_EVERY = 512
 #: The driver may be in the middle of writing this many bytes after the last valid WQE.
 _UNSETTLED = 1024
-_read_control = Control.reader("opcode", "fence", "units", "completion", "solicited", "imm")
+_read_words = ControlWords.reader()
 _read_units = Control.reader("units")
 _clear_blueflame_marks = Control.writer("index", "qpn")
 
 
+@lru_cache(maxsize=4096)
+def _size_and_flags(shape: bytes) -> tuple[int, int]:
+    control = Control.unpack(ControlWords.pack(shape=shape))
+    return control.units * UNIT, FENCE * control.fence | SIGNALED * bool(
+        control.completion
+    ) | SOLICITED * control.solicited
+
+
 class RingFollower(SendReader):
-    """`position` is where the next WQE begins, in bytes from the start of the first lap. A token is such a position."""
+    """`block` is where the next WQE begins. It counts from the first lap and never wraps, and so does a token."""
 
     def __init__(self, qp: QPContext) -> None:
         super().__init__(qp)
-        self.position = 0
+        self.block = 0
         self.chunks = Chunks(self.ring, self.stride)
-        self._size = len(self.ring)
         allowed = qp.context.profile.opcodes(qp.qp_type)
         self._forms = {
             wire: (opcode, DATAGRAM_READERS.get(qp.qp_type) or CONNECTED_READERS.get(opcode, read_data_segments))
@@ -50,49 +60,53 @@ class RingFollower(SendReader):
 
     def fetch(self) -> Operation | None:
         while True:
-            position = self.position
-            lap, at = divmod(position, self._size)
+            block = self.block
+            at = block % self.slots * self.stride
             wqe = self.ring[at : at + CHUNK]
-            if wqe[0] >> 7 != lap & 1:
-                if position >= self._next_look:
+            if (wqe[0] > 0x7F) != (block & self.slots > 0):
+                if block >= self._next_look:
                     self._look_ahead()
                 return None
-            wire, fence, units, completion, solicited, imm = _read_control(wqe)
-            size = units * UNIT
-            self.position = position + self.stride
+            self.block = block + 1
+            wire, shape, imm = _read_words(wqe)
             try:
-                form = self._forms.get(wire)
-                if form is None:
-                    if op := self._read_nop(position, wqe):
+                if wire not in self._forms:
+                    if op := self._read_nop(block, wqe):
                         return op
                     continue
+                opcode, read_rest = self._forms[wire]
+                size, flags = _size_and_flags(shape)
                 if not 0 < size <= CHUNK:
-                    wqe = self._read_long(position, size)
-                if not completion and not self._is_selective:
+                    wqe = self._read_long(block, size)
+                if not (self._is_selective or flags & SIGNALED):
                     self._is_selective = True
                     self._check_signals()
-                opcode, read_rest = form
-                op = Operation(position, opcode, fence * FENCE | solicited * SOLICITED | (completion and SIGNALED), ())
-                op.imm = imm
+                op = Operation(block, opcode, flags, (), b"", imm)
                 read_rest(self.qp, wqe, UNIT, size, op)
             except RuleBroken as broken:
                 if wqe[:4] in STAMPS:
                     raise
-                return Operation.malformed(position, broken)
+                return Operation.malformed(block, broken)
             return op
+
+    @property
+    def position(self) -> int:
+        """`block` as `Chunks` counts."""
+        return self.block * self.stride
 
     def image(self, token: int) -> bytes:
         """All but the bytes that BlueFlame adds once the WQE is valid."""
-        wqe = bytearray(self.chunks.read(token, UNIT))
-        wqe += self.chunks.read(token + UNIT, max(_read_units(wqe)[0] - 1, 0) * UNIT)
+        position = token * self.stride
+        wqe = bytearray(self.chunks.read(position, UNIT))
+        wqe += self.chunks.read(position + UNIT, max(_read_units(wqe)[0] - 1, 0) * UNIT)
         if wqe[:4] in STAMPS:
-            self._report_once(rules.STAMP_OVER_REQUEST, token)
+            self._report_once(rules.STAMP_OVER_REQUEST, position)
         _clear_blueflame_marks(wqe, 0, 0, 0)
         return bytes(wqe)
 
     def idle(self) -> None:
         position = self.position
-        if self.chunks.is_valid(position) and _read_control(self.chunks.read(position, UNIT))[0] == WireOpcode.NOP:
+        if self.chunks.is_valid(position) and _read_words(self.chunks.read(position, UNIT))[0] == WireOpcode.NOP:
             position = self.chunks.wqe_end(position)  # Linux pads after the doorbell.
         if self.chunks.is_valid(position):
             self._report_once(rules.DOORBELL_MISSING, position)
@@ -102,49 +116,50 @@ class RingFollower(SendReader):
             self._last_reported = position
             self.qp.report(rule.broken(chunk=self.chunks.describe(position)))
 
-    def _span(self, position: int, size: int) -> None:
+    def _span(self, block: int, size: int) -> None:
         """Move past a WQE of `size` bytes."""
         if not size:
             raise checks.WQE_SIZE.broken(wqe="has a size of 0")
-        room = self._size - position % self._size
-        if size > room:
-            self.position = position + room
+        left = self.slots - block % self.slots
+        if size > (room := left * self.stride):
+            self.block = block + left
             raise rules.WQE_WRAPS.broken(wqe=f"has {size} bytes, and begins {room} bytes before the end of the ring")
         if size > self.stride:
-            self.position = self.chunks.wqe_end(position)
+            self.block = block + (size + self.stride - 1) // self.stride
             if not self.chunks.shrinks:
                 self.chunks.shrinks = True
                 self._check_signals()
 
-    def _read_long(self, position: int, size: int) -> Bytes:
-        self._span(position, size)
+    def _read_long(self, block: int, size: int) -> Bytes:
+        self._span(block, size)
+        position = block * self.stride
         wqe = self.chunks.read(position, size)
         for at in range(CHUNK, size, CHUNK):
             if wqe[at : at + 4] in STAMPS:
                 raise rules.STAMP_OVER_REQUEST.broken(chunk=self.chunks.describe(position + at))
         return wqe
 
-    def _read_nop(self, position: int, wqe: Bytes) -> Operation | None:
+    def _read_nop(self, block: int, wqe: Bytes) -> Operation | None:
         """Take a WQE whose opcode is no request's. A NOP passes, and is an operation only if it could earn a CQE."""
         control = Control.unpack(wqe)
         if wqe[:4] in STAMPS:
-            raise self._explain_stamp(position)
-        self._span(position, control.units * UNIT)
+            raise self._explain_stamp(block * self.stride)
+        self._span(block, control.units * UNIT)
         if control.opcode != WireOpcode.NOP or self.qp.qp_type in SPECIAL_QP_TYPES:
             opcode = Control.opcode.show(control.opcode)
             raise checks.WQE_OPCODE.broken(wqe=f"has the opcode {opcode}, on a {self.qp.qp_type.name} QP")
-        nop = f"at block {position // self.stride} is {control!r}"
+        nop = f"at block {block} is {control!r}"
         if not self.qp.context.options.has_nec:
             self.qp.report(rules.NOP_FIRMWARE.broken(nop=nop, firmware=self.qp.context.profile.fw_ver))
         elif not control.nec or control.completion:
             self.qp.report(rules.NOP_NEC.broken(nop=nop))
         else:
             return None
-        return Operation(position, NO_OPERATION, control.completion and SIGNALED, ())
+        return Operation(block, NO_OPERATION, control.completion and SIGNALED, ())
 
     def _explain_stamp(self, position: int) -> RuleBroken:
         """A stamp has passed for a WQE. A short run of stamps has hit a request; a long one has the wrong owner."""
-        run = range(position, position + min(LONGEST_WQE + CHUNK, self._size), CHUNK)
+        run = range(position, position + min(LONGEST_WQE + CHUNK, self.chunks.size), CHUNK)
         rule = rules.STAMP_OWNER if all(map(self.chunks.is_stamped, run)) else rules.STAMP_OVER_REQUEST
         return rule.broken(chunk=self.chunks.describe(position))
 
@@ -167,4 +182,4 @@ class RingFollower(SendReader):
         # Another process may have posted meanwhile, or a driver may be holding back the first owner bit of a list.
         # Either way the ring will next be read past that chunk.
         self._suspect = flaw
-        self._next_look = position + (CHUNK if flaw else _LOOK_EVERY)
+        self._next_look = self.block + (1 if flaw else _LOOK_EVERY // self.stride or 1)

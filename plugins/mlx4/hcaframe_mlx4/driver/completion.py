@@ -1,7 +1,10 @@
 """Reads CQEs. Source: rdma-core, providers/mlx4/cq.c; Linux v2.6.25, hw/mlx4/cq.c."""
 
 from collections.abc import Mapping
+from functools import cache, lru_cache
 from typing import Any
+
+from attrs import frozen
 
 from hcaframe.toolkit import (
     STATUS_OF_SYNDROME,
@@ -10,6 +13,7 @@ from hcaframe.toolkit import (
     Host,
     LinkLayer,
     Ring,
+    VerbsError,
     WCFlags,
     WCOpcode,
     WCStatus,
@@ -17,7 +21,6 @@ from hcaframe.toolkit import (
 )
 from hcaframe_mlx4.segments import (
     CQ_DOORBELL,
-    CQE,
     Arm,
     ArmCommand,
     Counter,
@@ -27,39 +30,59 @@ from hcaframe_mlx4.segments import (
     WireOpcode,
     cqe_offset,
 )
+from hcaframe_mlx4.words import CQEWords, as_fields
 
 _SUCCESS = WCStatus.SUCCESS
-_ERROR, _NOP = int(CQEOpcode.ERROR), int(WireOpcode.NOP)
 _PLAIN = WCFlags(0)
-#: By the CQE's opcode: what the completion says, and its length where that is not the CQE's.
-_SENT: dict[int, tuple[WCOpcode, WCFlags, int | None]] = {
-    WireOpcode.SEND: (WCOpcode.SEND, _PLAIN, None),
-    WireOpcode.SEND_IMM: (WCOpcode.SEND, WCFlags.WITH_IMM, None),
-    WireOpcode.SEND_INVAL: (WCOpcode.SEND, _PLAIN, None),
-    WireOpcode.RDMA_WRITE: (WCOpcode.RDMA_WRITE, _PLAIN, None),
-    WireOpcode.RDMA_WRITE_IMM: (WCOpcode.RDMA_WRITE, WCFlags.WITH_IMM, None),
-    WireOpcode.RDMA_READ: (WCOpcode.RDMA_READ, _PLAIN, None),
-    WireOpcode.ATOMIC_CS: (WCOpcode.COMP_SWAP, _PLAIN, 8),
-    WireOpcode.ATOMIC_FA: (WCOpcode.FETCH_ADD, _PLAIN, 8),
-    WireOpcode.BIND_MW: (WCOpcode.BIND_MW, _PLAIN, None),
-    WireOpcode.LOCAL_INVAL: (WCOpcode.LOCAL_INV, _PLAIN, None),
+_SENT: dict[int, tuple[WCOpcode, WCFlags]] = {
+    WireOpcode.SEND_IMM: (WCOpcode.SEND, WCFlags.WITH_IMM),
+    WireOpcode.RDMA_WRITE: (WCOpcode.RDMA_WRITE, _PLAIN),
+    WireOpcode.RDMA_WRITE_IMM: (WCOpcode.RDMA_WRITE, WCFlags.WITH_IMM),
+    WireOpcode.RDMA_READ: (WCOpcode.RDMA_READ, _PLAIN),
+    WireOpcode.ATOMIC_CS: (WCOpcode.COMP_SWAP, _PLAIN),
+    WireOpcode.ATOMIC_FA: (WCOpcode.FETCH_ADD, _PLAIN),
+    WireOpcode.BIND_MW: (WCOpcode.BIND_MW, _PLAIN),
+    WireOpcode.LOCAL_INVAL: (WCOpcode.LOCAL_INV, _PLAIN),
 }
-#: By the CQE's opcode: what the completion says, and its flags without and with a GRH.
-_RECEIVED: dict[int, tuple[WCOpcode, tuple[WCFlags, WCFlags]]] = {
-    code: (opcode, (flags, flags | WCFlags.GRH))
-    for code, opcode, flags in [
-        (ReceiveOpcode.RDMA_WRITE_IMM, WCOpcode.RECV_RDMA_WITH_IMM, WCFlags.WITH_IMM),
-        (ReceiveOpcode.SEND, WCOpcode.RECV, _PLAIN),
-        (ReceiveOpcode.SEND_IMM, WCOpcode.RECV, WCFlags.WITH_IMM),
-        (ReceiveOpcode.SEND_INVAL, WCOpcode.RECV, WCFlags.WITH_INV),
-    ]
+_RECEIVED: dict[int, tuple[WCOpcode, WCFlags]] = {
+    ReceiveOpcode.RDMA_WRITE_IMM: (WCOpcode.RECV_RDMA_WITH_IMM, WCFlags.WITH_IMM),
+    ReceiveOpcode.SEND_IMM: (WCOpcode.RECV, WCFlags.WITH_IMM),
+    ReceiveOpcode.SEND_INVAL: (WCOpcode.RECV, WCFlags.WITH_INV),
 }
-_PLAIN_RECEIVE = int(ReceiveOpcode.SEND)
-_OWNER_BYTE = CQE.size - 1
-_read_common = CQE.reader("qpn", "byte_count", "wqe_index", "is_send", "opcode")
-_read_source = CQE.reader("imm", "grh", "path_bits", "remote_qpn", "sl", "slid")
-_read_error = ErrorCQE.reader("vendor_syndrome", "syndrome")
-_write_counter = Counter.writer()
+_KIND_BYTE = CQEWords.kind.offset
+_read_words = CQEWords.reader()
+
+
+@frozen
+class _Kind:
+    """What the last byte of a CQE says."""
+
+    is_send: bool
+    is_error: bool
+    opcode: WCOpcode
+    #: Without a GRH, and with one.
+    flags: tuple[WCFlags, WCFlags]
+    has_imm: bool
+    #: Atomics only: the length to report, whatever the CQE holds.
+    length: int
+
+
+@cache
+def _kind(last_byte: int) -> _Kind:
+    cqe = as_fields(kind=last_byte)
+    if cqe.is_send and cqe.opcode == WireOpcode.NOP:
+        raise invalid("the CQ has an entry for a NOP, which must not be signalled")
+    table, usual = (_SENT, WCOpcode.SEND) if cqe.is_send else (_RECEIVED, WCOpcode.RECV)
+    opcode, flags = table.get(cqe.opcode, (usual, _PLAIN))
+    length = 8 if opcode in (WCOpcode.COMP_SWAP, WCOpcode.FETCH_ADD) else 0
+    is_error = cqe.opcode == CQEOpcode.ERROR
+    return _Kind(bool(cqe.is_send), is_error, opcode, (flags, flags | WCFlags.GRH), bool(flags), length)
+
+
+@lru_cache(maxsize=1 << 14)
+def _source(word: int) -> tuple[int, int, int, int, int]:
+    cqe = as_fields(source=word)
+    return cqe.grh, cqe.remote_qpn, cqe.slid, cqe.sl, cqe.path_bits
 
 
 class CompletionRing(CompletionQueue):
@@ -77,56 +100,64 @@ class CompletionRing(CompletionQueue):
     def poll(self, limit: int) -> list[WC]:
         ring = self.ring
         view, slots = ring.view, ring.slots
-        first = consumer = self.consumer
+        consumer = self.consumer
+        stop = consumer + limit
         completions: list[WC] = []
         try:
-            while consumer - first < limit:
+            while consumer < stop:
                 at = consumer % slots * ring.stride + self._offset
-                if view[at + _OWNER_BYTE] >> 7 != consumer // slots & 1:
+                if (view[at + _KIND_BYTE] > 0x7F) != (consumer & slots > 0):
                     break
                 consumer += 1
                 completions.append(self._complete(view, at))
-        except OSError:
+        except VerbsError:
             self.kept += completions
             raise
         finally:
-            if consumer != first:
-                self.consumer = consumer
-                _write_counter(ring.record, 0, consumer & 0xFFFFFF)
+            self.consumer = consumer
+            ring.record[:] = (consumer & 0xFFFFFF).to_bytes(4)
         return completions
 
     def _complete(self, view: memoryview, at: int) -> WC:
         """Retire the request that the CQE at `at` is for."""
-        qpn, length, index, is_send, code = _read_common(view, at)
-        qp = self._qps.get(qpn)
+        qpn, word, source, length, index, last_byte = _read_words(view, at)
+        kind = _kind(last_byte)
+        qp = self._qps.get(qpn & 0xFFFFFF)
         if qp is None:
-            raise invalid(f"CQ {self._number:#x} has an entry for QP {qpn:#x}, which does not exist")
-        if is_send:
-            if code == _NOP:
-                raise invalid(f"CQ {self._number:#x} has an entry for a NOP of QP {qpn:#x}")
+            raise invalid(f"the CQ has an entry for QP {qpn & 0xFFFFFF:#x}, which does not exist")
+        if kind.is_send:
             sq = qp.sq
-            tail = sq.tail if sq.counts else sq.tail + ((index - sq.tail) & 0xFFFF)
+            tail = sq.tail
+            if not sq.counts:
+                tail += (index - tail) & 0xFFFF
             wr_id = sq.wr_ids[tail & sq.mask]
             sq.tail = tail + 1
-        elif rq := qp.rq:
+        elif (rq := qp.rq) is not None:
             wr_id = rq.wr_ids[rq.tail % rq.capacity]
             rq.tail += 1
         else:
             wr_id = qp.srq.release(index)
 
-        if code == _ERROR:
-            vendor_err, syndrome = _read_error(view, at)
-            status = STATUS_OF_SYNDROME.get(syndrome, WCStatus.GENERAL_ERR)
-            return WC(wr_id, status, WCOpcode.SEND if is_send else WCOpcode.RECV, 0, qp.qp_num, vendor_err=vendor_err)
-        if is_send:
-            opcode, flags, fixed_length = _SENT.get(code) or _SENT[WireOpcode.SEND]
-            return WC(wr_id, _SUCCESS, opcode, fixed_length or length, qp.qp_num, flags)
-        word, grh, path_bits, source, sl, slid = _read_source(view, at)
-        opcode, by_grh = _RECEIVED.get(code) or _RECEIVED[_PLAIN_RECEIVE]
-        imm = 0 if code == _PLAIN_RECEIVE else word
-        sl >>= self._sl_shift
+        if kind.is_error:
+            error = ErrorCQE.unpack(view, at)
+            status = STATUS_OF_SYNDROME.get(error.syndrome, WCStatus.GENERAL_ERR)
+            return WC(wr_id, status, kind.opcode, 0, qp.qp_num, vendor_err=error.vendor_syndrome)
+        if kind.is_send:
+            return WC(wr_id, _SUCCESS, kind.opcode, kind.length or length, qp.qp_num, kind.flags[0])
+        grh, src_qp, slid, sl, path_bits = _source(source)
         return WC(
-            wr_id, _SUCCESS, opcode, length, qp.qp_num, by_grh[grh], imm, source, slid, sl, path_bits, word & 0x7F
+            wr_id,
+            _SUCCESS,
+            kind.opcode,
+            length,
+            qp.qp_num,
+            kind.flags[grh],
+            word if kind.has_imm else 0,
+            src_qp,
+            slid,
+            sl >> self._sl_shift,
+            path_bits,
+            word & 0x7F,
         )
 
     def event_taken(self) -> None:

@@ -1,15 +1,15 @@
 """The bytes of a send WQE's segments. `send` decides where they go, and in which order."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import lru_cache
+from typing import TypeAlias
 
 from hcaframe.toolkit import (
-    ATOMICS,
     FENCE,
     LOCAL,
-    REMOTE,
     SIGNALED,
     SOLICITED,
+    WITH_IMMEDIATE,
     Access,
     AHAttr,
     Atomic,
@@ -18,12 +18,16 @@ from hcaframe.toolkit import (
     Opcode,
     RemoteAddress,
     SendWR,
+    align,
+    refusal,
     write_atomic,
 )
 from hcaframe_mlx4.segments import (
     CHUNK,
     CQ_UPDATE,
+    LONGEST_WQE,
     RATE_OFFSET,
+    UNIT,
     WIRE_OPCODES,
     Bind,
     Control,
@@ -31,26 +35,35 @@ from hcaframe_mlx4.segments import (
     LocalInvalidate,
 )
 
+#: Gives a request's bytes from the immediate, which ends the control segment, up to the data.
+Builder: TypeAlias = Callable[[SendWR], bytes]
+IMMEDIATE = Control.imm.offset
+NO_IMMEDIATE = bytes(4)
 #: Where the VLAN and the MAC begin in a datagram segment.
 LINK_ADDRESS = Datagram.vlan.offset
+_VECTOR = Datagram.remote_qpn.offset
 _pack_remote = RemoteAddress.packer()
 _pack_inline = InlineHeader.packer()
 _pack_invalidate = LocalInvalidate.packer()
-_write_target = Datagram.writer("remote_qpn", "qkey")
+_pack_target = Datagram.packer("remote_qpn", "qkey")
 
 
-@cache
-def control(opcode: Opcode, flags: int, units: int, owner: int) -> bytes:
-    """A control segment up to its immediate. There are few of them, so each is packed once."""
+@lru_cache(maxsize=1 << 14)
+def control(opcode: Opcode, flags: int, length: int, is_odd_lap: int) -> bytes:
+    """A control segment up to its immediate, before `length` more bytes. There are few, so each is packed once."""
+    size = IMMEDIATE + length
+    if size > LONGEST_WQE:
+        # Linux grants an entry or two more than the size field can count.
+        raise refusal(f"its WQE would take {size} bytes, and the size field holds {LONGEST_WQE}; use fewer entries")
     return Control.pack(
-        owner=owner,
+        owner=bool(is_odd_lap),
         opcode=WIRE_OPCODES[opcode],
         fence=bool(flags & FENCE),
-        units=units,
+        units=align(size, UNIT) // UNIT,
         strong_order=opcode in LOCAL,
         completion=CQ_UPDATE if flags & SIGNALED else 0,
         solicited=bool(flags & SOLICITED),
-    )[: Control.imm.offset]
+    )[:IMMEDIATE]
 
 
 def inline_segments(data: bytes, at: int) -> bytes:
@@ -65,7 +78,7 @@ def inline_segments(data: bytes, at: int) -> bytes:
 
 
 def address_vector(pd_num: int, attr: AHAttr, *, is_ethernet: bool) -> bytes:
-    """A datagram segment that lacks only the remote QP and the Q_Key."""
+    """The part of a datagram segment that comes from an address handle."""
     fields: dict[str, int | bytes] = {"port": attr.port_num, "pdn": pd_num}
     if attr.static_rate:
         fields["static_rate"] = attr.static_rate + RATE_OFFSET
@@ -77,18 +90,30 @@ def address_vector(pd_num: int, attr: AHAttr, *, is_ethernet: bool) -> bytes:
         grh = attr.grh
         fields |= {"is_global": 1, "gid_index": grh.sgid_index, "hop_limit": grh.hop_limit, "dgid": grh.dgid}
         fields |= {"traffic_class": grh.traffic_class, "flow_label": grh.flow_label}
-    return Datagram.pack(**fields)
+    return Datagram.pack(**fields)[:_VECTOR]
 
 
 def datagram(wr: SendWR) -> bytes:
     assert wr.ah is not None
-    segment = bytearray(wr.ah.vector)
-    _write_target(segment, 0, wr.remote_qpn, wr.remote_qkey)
-    return bytes(segment)
+    vector: bytes = wr.ah.vector
+    imm = _immediate(wr) if wr.opcode in WITH_IMMEDIATE else NO_IMMEDIATE
+    return imm + vector + _pack_target(wr.remote_qpn, wr.remote_qkey)[_VECTOR:]
+
+
+def _immediate(wr: SendWR) -> bytes:
+    return wr.imm_data.to_bytes(4)
+
+
+def _remote_key(wr: SendWR) -> bytes:
+    return wr.invalidate_rkey.to_bytes(4)
 
 
 def _remote(wr: SendWR) -> bytes:
-    return _pack_remote(wr.remote_addr, wr.rkey)
+    return NO_IMMEDIATE + _pack_remote(wr.remote_addr, wr.rkey)
+
+
+def _remote_with_immediate(wr: SendWR) -> bytes:
+    return _immediate(wr) + _pack_remote(wr.remote_addr, wr.rkey)
 
 
 def _atomic(wr: SendWR) -> bytes:
@@ -98,13 +123,13 @@ def _atomic(wr: SendWR) -> bytes:
 
 
 def _invalidate(wr: SendWR) -> bytes:
-    return _pack_invalidate(wr.invalidate_rkey)
+    return NO_IMMEDIATE + _pack_invalidate(wr.invalidate_rkey)
 
 
 def _bind(wr: SendWR) -> bytes:
     bind = wr.bind
     assert bind is not None
-    return Bind.pack(
+    return NO_IMMEDIATE + Bind.pack(
         atomic=bool(bind.access & Access.REMOTE_ATOMIC),
         remote_write=bool(bind.access & Access.REMOTE_WRITE),
         remote_read=bool(bind.access & Access.REMOTE_READ),
@@ -117,10 +142,16 @@ def _bind(wr: SendWR) -> bytes:
     )
 
 
-#: What stands between the control segment and the data on RC and UC, for the opcodes that have anything there.
-CONNECTED_SEGMENTS: dict[Opcode, Callable[[SendWR], bytes]] = {
-    **dict.fromkeys(REMOTE, _remote),
-    **dict.fromkeys(ATOMICS, _atomic),
+#: The builders for RC and UC. A plain send needs none.
+CONNECTED_BUILDERS: dict[Opcode, Builder | None] = {
+    Opcode.SEND: None,
+    Opcode.SEND_WITH_IMM: _immediate,
+    Opcode.SEND_WITH_INV: _remote_key,
+    Opcode.RDMA_WRITE: _remote,
+    Opcode.RDMA_WRITE_WITH_IMM: _remote_with_immediate,
+    Opcode.RDMA_READ: _remote,
+    Opcode.ATOMIC_CMP_AND_SWP: _atomic,
+    Opcode.ATOMIC_FETCH_AND_ADD: _atomic,
     Opcode.LOCAL_INV: _invalidate,
     Opcode.BIND_MW: _bind,
 }

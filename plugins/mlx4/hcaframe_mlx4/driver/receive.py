@@ -1,9 +1,8 @@
 """Writes receive WQEs, for QPs and SRQs. Source: rdma-core, providers/mlx4/qp.c and srq.c."""
 
 from hcaframe.toolkit import TERMINATOR, ReceiveQueue, RecvWR, Ring, write_entries
-from hcaframe_mlx4.segments import UNIT, Counter, SRQNext
+from hcaframe_mlx4.segments import UNIT, SRQNext
 
-_write_counter = Counter.writer()
 _read_link = SRQNext.reader()
 _write_link = SRQNext.writer()
 
@@ -18,7 +17,7 @@ class ReceiveRing(ReceiveQueue):
         write_entries(ring.view, slot * ring.stride, wr.sg_list, self.max_sge)
 
     def announce(self, count: int) -> None:
-        _write_counter(self.ring.record, 0, self.head & 0xFFFF)
+        self.ring.record[:] = (self.head & 0xFFFF).to_bytes(4)
 
     def reset(self) -> None:
         super().reset()

@@ -4,6 +4,7 @@ Source: Linux commit ea54b10c7773; hw/mlx4/qp.c of v2.6.25.
 """
 
 from hcaframe.toolkit import InlineHeader, QPAttr, QPType
+from hcaframe_mlx4.driver.encoding import IMMEDIATE
 from hcaframe_mlx4.driver.send import FixedRing
 from hcaframe_mlx4.segments import CHUNK, STAMPS, UNIT, Control, Datagram, WireOpcode
 
@@ -15,8 +16,10 @@ class ShrinkingRing(FixedRing):
         super().reset()
         self.stamped = self.spare
         self._port = self.spec.port_num
+        #: The last block at which the longest request still fits.
+        self._last_start = self.slots - self.geometry.blocks_per_request
         #: The first block of each request, kept like its `wr_id`.
-        self.starts = [0] * self.ring.slots
+        self.starts = [0] * self.slots
 
     def modified(self, before: QPAttr, attr: QPAttr) -> None:
         self._port = attr.port_num
@@ -25,29 +28,29 @@ class ShrinkingRing(FixedRing):
         return {}
 
     def post(self, wr_id: int, wqe: bytes) -> None:
-        block, request = self.next_block, self.head & self.mask
+        block, mask, stride = self.next_block, self.mask, self.stride
+        request = self.head & mask
         self.wr_ids[request] = wr_id
         self.starts[request] = block
         if self.stamped < block + self.spare:
             self.stamp()
-        stride = self.ring.stride
-        self.publish((block & self.mask) * stride, wqe)
+        self.publish((block & mask) * stride, wqe)
         self.next_block = block = block + (len(wqe) + stride - 1) // stride
         self.stamp()
-        if (left := self.ring.slots - (block & self.mask)) < self.geometry.blocks_per_request:
-            self.pad(left)
+        if block & mask > self._last_start:
+            self.pad(self.slots - (block & mask))
 
     def pad(self, blocks: int) -> None:
         """Fill the end of the ring with a NOP, so that no request wraps."""
         block = self.next_block
-        self.publish((block & self.mask) * self.ring.stride, self.nop(blocks * self.ring.stride))
+        self.publish((block & self.mask) * self.stride, self.nop(blocks * self.stride))
         self.next_block = block + blocks
         self.stamp()
 
     def nop(self, size: int) -> bytes:
         """The part of a NOP of `size` bytes that is written."""
-        owner = bool(self.next_block & self.ring.slots)
-        wqe = Control.pack(owner=owner, nec=1, opcode=WireOpcode.NOP, units=size // UNIT)[: Control.imm.offset]
+        owner = bool(self.next_block & self.slots)
+        wqe = Control.pack(owner=owner, nec=1, opcode=WireOpcode.NOP, units=size // UNIT)[:IMMEDIATE]
         wqe += self.unwritten(len(wqe), UNIT)
         if self.spec.qp_type is QPType.UD:
             wqe += Datagram.pack(port=self._port, pdn=self.spec.pd_num)
@@ -61,14 +64,17 @@ class ShrinkingRing(FixedRing):
         Linux does stamp it, when a NOP leaves less room than its limit on requests assumes. The stamps that are put
         off here lie beyond what the adapter prefetches, and the next post makes them first.
         """
-        stop = min(self.next_block + self.spare, self.starts[self.tail & self.mask] + self.ring.slots)
-        for block in range(self.stamped, stop):
+        block, stop = self.stamped, self.next_block + self.spare
+        limit = self.starts[self.tail & self.mask] + self.slots
+        while block < stop and block < limit:
             self.stamp_block(block)
-        self.stamped = stop
+            block += 1
+        self.stamped = block
 
     def stamp_block(self, block: int) -> None:
         """Any block may begin a WQE, so its stamp has the wrong owner bit for the lap that will use it."""
-        ring = self.ring
-        at = (block & self.mask) * ring.stride
-        for chunk in range(at, at + ring.stride, CHUNK):
-            ring.window[chunk : chunk + 4] = STAMPS[1 if block & ring.slots else 0]
+        at = (block & self.mask) * self.stride
+        stop, stamp = at + self.stride, STAMPS[block & self.slots > 0]
+        while at < stop:
+            self.ring.window[at : at + 4] = stamp
+            at += CHUNK

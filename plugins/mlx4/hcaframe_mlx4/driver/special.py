@@ -32,7 +32,7 @@ class SpecialRing(FixedRing):
         body += self.unwritten(UNIT + len(body), UNIT + align(len(body), UNIT))
         body += b"".join(pack_data(sge.length, sge.lkey, sge.addr) for sge in wr.sg_list) + ICRC_SEGMENT
         opening = MLX.pack(
-            owner=bool(self.next_block & self.ring.slots),
+            owner=bool(self.next_block & self.slots),
             opcode=WIRE_OPCODES[wr.opcode],
             fence=bool(flags & FENCE),
             units=1 + align(len(body), UNIT) // UNIT,

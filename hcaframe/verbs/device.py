@@ -68,6 +68,7 @@ class Device:
         self.profile = selection.profile
         self.capabilities = self.profile.capabilities
         self.fabric = fabric
+        self.registry = registry
         self._owns_fabric = owns_fabric
         self._events: deque[AsyncEvent] = deque(maxlen=MAX_EVENTS)
         self.memory = HostMemory()

@@ -113,7 +113,7 @@ def test_a_4_gib_region_is_not_copied_or_touched():
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_requests_past_the_limits_are_refused(variant):
-    rig = Rig(variant)
+    rig = Rig(variant, lineage="rdma-core")
     end, limits = rig.a, rig.a.device.profile
     for create in (
         lambda: end.device.create_cq(limits.max_cqe + 1),

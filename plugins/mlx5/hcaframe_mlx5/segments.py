@@ -110,6 +110,13 @@ class Control(SendDoorbell, size=16):
     imm = uint(0x0C, 4, doc="the immediate, the key to invalidate, or the key that a UMR changes")
 
 
+class ControlWithMode(SendDoorbell, size=16):
+    """A control segment with its three flag fields as one byte, as in mlx5dv.h, where that is fm_ce_se."""
+
+    mode = uint(0x0B, 1)
+    imm = uint(0x0C, 4)
+
+
 class AddressVector(Segment, size=48):
     """Says where a datagram goes. Source: rdma-core, mlx5dv.h, mlx5_wqe_av, and verbs.c, mlx5_create_ah."""
 

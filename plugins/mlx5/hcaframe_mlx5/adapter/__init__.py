@@ -18,7 +18,7 @@ from hcaframe.toolkit import (
 )
 from hcaframe_mlx5 import rules
 from hcaframe_mlx5.adapter.completion import Mlx5CompletionWriter
-from hcaframe_mlx5.adapter.doorbell import PolledSendReader, RungSendReader, read_doorbell
+from hcaframe_mlx5.adapter.doorbell import PolledSendReader, RungSendReader
 from hcaframe_mlx5.adapter.receive import Mlx5ReceiveReader, Mlx5SharedReader, SharedQueueView
 from hcaframe_mlx5.adapter.records import count_in, describe
 from hcaframe_mlx5.firmware import END_PADDING, SCATTER_RECEIVES
@@ -26,15 +26,16 @@ from hcaframe_mlx5.segments import CQ_DOORBELL, SEND_DOORBELLS, ArmRequest, CqDo
 
 #: What end padding writes. Hardware's value is not documented, and a program that relies on zeros should find out.
 PAD_BYTE = b"\xa5"
+_read_qpn = SendDoorbell.reader("qpn")
 _SEND_DOORBELLS = frozenset(SEND_DOORBELLS)
 
 
 class Mlx5Adapter(Adapter):
     def doorbell(self, offset: int, data: bytes) -> None:
         if offset in _SEND_DOORBELLS and len(data) >= SendDoorbell.size:
-            index, qpn, ds = read_doorbell(data)
+            (qpn,) = _read_qpn(data)
             qp: Any = self.context.qps.get(qpn) or self.qp(qpn)
-            qp.sender.rang(index, ds, data)
+            qp.sender.heard = data
             qp.wake()
         elif offset == CQ_DOORBELL and len(data) == CqDoorbell.size:
             self._arm(data)

@@ -46,7 +46,9 @@ class Mlx5CompletionWriter(CompletionWriter):
     def __init__(self, cq: CQContext) -> None:
         super().__init__(cq)
         self._clock = cq.context.hca.fabric.clock
-        self._produced = self._consumed = self._last_count = 0
+        self._consumed = self._last_count = 0
+        #: The count at which this lap began, its owner bit, and the offset at which the next entry ends.
+        self._lap_start, self._owner, self._end = 0, 0, self.stride
         assert cq.layout.ring.record is not None
         self._arm_record = cq.context.memory.window(cq.layout.ring.record + ARM_REQUEST, ArmRequest.size)
         self._served = self._asked = self.arm_request()
@@ -67,16 +69,15 @@ class Mlx5CompletionWriter(CompletionWriter):
 
     def sent(self, qp: QPContext, op: Operation) -> None:
         sender, first, sender.covered, code = op.token
-        length, produced = op.length, self._produced
-        scattered = 0 < length <= sender.cqe_room and op.opcode in INBOUND
-        name, owner = qp.layout.extra.get(USER_INDEX, 0), produced // self.slots & 1
-        cqe = _pack_sent(name, length, int(self._clock.now * 1e9), code, qp.number, first & 0xFFFF, scattered, owner)
+        scattered = sender.cqe_room >= op.length > 0 and op.opcode in INBOUND
+        now = int(self._clock.now * 1e9)
+        cqe = _pack_sent(sender.user_index, op.length, now, code, qp.number, first & 0xFFFF, scattered, self._owner)
         self._store(_with_data(cqe, op.payload) if scattered else cqe)
 
     def received(self, qp: QPContext | WQContext, token: int, op: Operation, length: int) -> None:
         route, code = op.route, _RESPONDER_OPCODES[op.opcode]
         form = 0
-        if 0 < length <= qp.receiver.cqe_room and code != _RESP_WR_IMM:
+        if qp.receiver.cqe_room >= length > 0 and code != _RESP_WR_IMM:
             form = CqeFormat.DATA_32 if length <= _HALF else CqeFormat.DATA_64
         name = qp.layout.extra.get(USER_INDEX)
         cqe = _pack_received(
@@ -94,13 +95,13 @@ class Mlx5CompletionWriter(CompletionWriter):
             code,
             form,
             1 if op.flags & SOLICITED else 0,
-            self._produced // self.slots & 1,
+            self._owner,
         )
         self._store(_with_data(cqe, op.payload) if form else cqe)
 
     def send_failed(self, qp: QPContext, op: Operation, status: WCStatus) -> None:
         sender, first, sender.covered, code = op.token
-        self._fail(CqeOpcode.REQ_ERR, qp.layout.extra.get(USER_INDEX, 0), qp.number, first & 0xFFFF, status, code)
+        self._fail(CqeOpcode.REQ_ERR, sender.user_index, qp.number, first & 0xFFFF, status, code)
 
     def receive_failed(self, qp: QPContext | WQContext, token: int, status: WCStatus) -> None:
         self._fail(CqeOpcode.RESP_ERR, qp.layout.extra.get(USER_INDEX, _srq_number(qp)), qp.number, token, status)
@@ -123,8 +124,10 @@ class Mlx5CompletionWriter(CompletionWriter):
         if (unpolled := self._unpolled()) > layout.cqe:
             raise invalid(f"the CQ holds {unpolled} completions, which is more than {layout.cqe}")
         new_ring = layout.ring.open(self.cq.context.memory)
-        self._store(CqeTail.pack(opcode=CqeOpcode.RESIZE_CQ, owner=self._produced // self.slots & 1))
+        self._store(CqeTail.pack(opcode=CqeOpcode.RESIZE_CQ, owner=self._owner))
+        produced = self._produced
         self.ring, self.slots, self.stride = new_ring, layout.ring.slots, layout.ring.stride
+        self._seek(produced)
         self._consumed += 1  # The provider steps over that entry, and says so only at its next poll.
 
     def _fail(self, opcode: CqeOpcode, name: int, qpn: int, counter: int, status: WCStatus, code: int = 0) -> None:
@@ -136,14 +139,27 @@ class Mlx5CompletionWriter(CompletionWriter):
             qpn=qpn,
             wqe_counter=counter,
             opcode=opcode,
-            owner=self._produced // self.slots & 1,
+            owner=self._owner,
         )
         self._store(cqe)
 
     def _store(self, cqe: bytes) -> None:
-        end = (self._produced % self.slots + 1) * self.stride
+        end = self._end
         self.ring[end - len(cqe) : end] = cqe
-        self._produced += 1
+        if end == self.slots * self.stride:
+            self._seek(self._lap_start + self.slots)
+        else:
+            self._end = end + self.stride
+
+    def _seek(self, produced: int) -> None:
+        """Make entry number `produced` the next to be written."""
+        lap, slot = divmod(produced, self.slots)
+        self._lap_start, self._owner = produced - slot, lap & 1
+        self._end = (slot + 1) * self.stride
+
+    @property
+    def _produced(self) -> int:
+        return self._lap_start + self._end // self.stride - 1
 
     def _unpolled(self) -> int:
         count = count_in(self.record)

@@ -7,7 +7,7 @@ from time import monotonic
 
 from hcaframe.toolkit import QPContext, RuleBroken, checks
 from hcaframe_mlx5 import rules
-from hcaframe_mlx5.adapter.records import count_in, describe, read_counter
+from hcaframe_mlx5.adapter.records import count_in, describe
 from hcaframe_mlx5.adapter.send import Mlx5SendReader
 from hcaframe_mlx5.segments import BLOCK, RECEIVE_COUNTER, SEND_COUNTER, UNIT, SendDoorbell
 
@@ -17,83 +17,67 @@ _PATIENCE = 1.0
 
 
 class RungSendReader(Mlx5SendReader):
-    """Reads the record at each doorbell, and holds the two against each other."""
+    """Sees every doorbell, so each must agree with the record exactly."""
 
     _unrung = 0
 
-    def rang(self, index: int, ds: int, data: bytes) -> None:
-        count = read_counter(self.record[0:4])[0]
-        before, blocks = self.producer, (ds + 3) >> 2
-        producer = self.producer = before + ((count - before) & 0xFFFF)
-        if (index + blocks - count) & 0xFFFF or not self.slots:
-            self._explain(before, count, data)
-        elif len(data) > SendDoorbell.size and data != self.read_blocks(producer - blocks, producer):
-            self._compare_copy(producer - blocks, ds, data)
+    def check_doorbell(self, data: bytes, count: int) -> None:
+        index, _, ds = read_doorbell(data)
+        blocks = (ds + 3) >> 2
+        if (index + blocks - count) & 0xFFFF or blocks > self.slots:
+            self._explain(data, count)
+        elif len(data) > SendDoorbell.size:
+            wqe = self.read_blocks(index, index + blocks)[: ds * UNIT]
+            if len(data) % BLOCK or not data.startswith(wqe):
+                self.qp.report(rules.BLUEFLAME_COPY.broken(written=data.hex(), ring=wqe.hex()))
 
     def idle(self) -> None:
         count = count_in(self.record)
-        if (count - self.producer) & 0xFFFF and count != self._unrung:
+        if (count - self.position) & 0xFFFF and count != self._unrung:
             self._unrung = count
-            self.qp.report(_no_doorbell(count, self.producer))
+            self.qp.report(_no_doorbell(count, self.position))
 
-    def _explain(self, position: int, count: int, data: bytes) -> None:
+    def _explain(self, data: bytes, count: int) -> None:
         """The doorbell's WQE does not end where the record says."""
-        if self.producer - position > self.slots:
-            return  # Fetching fails the QP for this.
-        starts = {}
-        while position < self.producer:
-            start = bytes(self.read_blocks(position, position + 1)[: SendDoorbell.size])
+        position = self.position
+        producer = position + ((count - position) & 0xFFFF)
+        ends = {}
+        while position < producer:
+            start = self.read_blocks(position, position + 1)[: SendDoorbell.size]
             if not any(start):
                 return  # Fetching blames the record for this.
-            position += max((SendDoorbell.unpack(start).ds + 3) >> 2, 1)
-            starts[start] = position
-        end = starts.get(data[: SendDoorbell.size])
+            position = ends[start] = position + max((read_doorbell(start)[2] + 3) >> 2, 1)
+        end = ends.get(data[: SendDoorbell.size])
         doorbell = SendDoorbell.unpack(data)
-        if end is None and (not starts or (doorbell.index - count) & 0xFFFF < self.slots):
+        if end is None and (not ends or (doorbell.index - count) & 0xFFFF < self.slots):
             self.qp.report(_record_lags(self.qp, doorbell, count))
-        elif end is None or end < self.producer:
+        elif end is None or end < producer:
             self.qp.report(rules.DOORBELL_LAST.broken(doorbell=repr(doorbell), record=describe(count)))
         # Otherwise it is the last WQE, whose own fields are wrong. That fails it in its turn.
-
-    def _compare_copy(self, first: int, ds: int, data: bytes) -> None:
-        blocks = min((ds + 3) >> 2, self.slots)
-        wqe = self.read_blocks(first, first + blocks)[: ds * UNIT]
-        if len(data) % BLOCK or data[: len(wqe)] != wqe:
-            self.qp.report(rules.BLUEFLAME_COPY.broken(written=data.hex(), ring=wqe.hex()))
 
 
 class PolledSendReader(Mlx5SendReader):
     """Follows the record, and checks it against those doorbells that happen to be seen."""
 
-    #: The latest doorbell seen for this QP. The program stored the record before it.
-    heard = b""
     _suspect, _suspect_since = -1, math.inf
 
-    def look(self) -> bool:
-        count = read_counter(self.record[0:4])[0]
-        fresh: int = (count - self.producer) & 0xFFFF
-        if self.heard:
-            self._check_heard(count)
-        self.producer += fresh
-        return fresh != 0
+    def check_doorbell(self, data: bytes, count: int) -> None:
+        """The record was stored first, so it may be ahead of the doorbell but not behind."""
+        index, _, ds = read_doorbell(data)
+        # After a refused request libmlx5 rings with old bytes from the ring, whose index is a lap behind.
+        if (index - count) & 0xFFFF < self.slots and ds and self.read_blocks(index, index + 1).startswith(data):
+            self.qp.report(_record_lags(self.qp, SendDoorbell.unpack(data), count))
 
     def idle(self) -> None:
         """Any doorbell of the device leads to a look at every ring, so a record that stays ahead has had none."""
         count = count_in(self.record)
-        if not (count - self.producer) & 0xFFFF:
+        if not (count - self.position) & 0xFFFF:
             self._suspect = -1
         elif count != self._suspect:
             self._suspect, self._suspect_since = count, monotonic()
         elif monotonic() - self._suspect_since > _PATIENCE:
             self._suspect_since = math.inf
-            self.qp.report(_no_doorbell(count, self.producer))
-
-    def _check_heard(self, count: int) -> None:
-        data, self.heard = self.heard, b""
-        index, _, ds = read_doorbell(data)
-        # After a refused request libmlx5 rings with old bytes from the ring, whose index is a lap behind.
-        if ds and (index - count) & 0xFFFF < self.slots and self.read_blocks(index, index + 1)[: len(data)] == data:
-            self.qp.report(_record_lags(self.qp, SendDoorbell.unpack(data), count))
+            self.qp.report(_no_doorbell(count, self.position))
 
 
 def _no_doorbell(count: int, producer: int) -> RuleBroken:

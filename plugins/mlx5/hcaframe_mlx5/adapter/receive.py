@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from hcaframe.toolkit import (
-    Bytes,
     Entry,
     QPContext,
     ReceiveReader,
@@ -20,7 +19,6 @@ from hcaframe_mlx5.adapter.records import count_in, describe, read_counter
 from hcaframe_mlx5.segments import SrqNext
 
 _read_link = SrqNext.reader("next_index")
-_READ_AHEAD = 4096
 _UNWRITTEN = (0, 0, 0)
 
 
@@ -30,22 +28,14 @@ class Mlx5ReceiveReader(ReceiveReader):
     def __init__(self, owner: QPContext | SRQContext | WQContext, layout: RingLayout) -> None:
         super().__init__(owner, layout)
         self._posted = self._taken = 0
-        self._wqes: Bytes = b""
-        self._at = 0
 
     def fetch(self) -> tuple[int, Sequence[Entry]] | None:
-        wqes, at, taken = self._wqes, self._at, self._taken
-        stride = self.stride
-        if at == len(wqes):
-            if taken == self._posted and not self._read_record():
-                return None
-            start = taken % self.slots * stride
-            stop = start + min((self._posted - taken) * stride, _READ_AHEAD, self.slots * stride - start)
-            wqes = self._wqes = self.ring[start:stop]
-            at = 0
-        self._at = at + stride
+        taken, stride = self._taken, self.stride
+        if taken == self._posted and not self._read_record():
+            return None
         self._taken = taken + 1
-        return taken & 0xFFFF, read_scatter_list(wqes, at, at + stride)
+        at = taken % self.slots * stride
+        return taken & 0xFFFF, read_scatter_list(self.ring[at : at + stride], 0, stride)
 
     def pending(self) -> int:
         return min((count_in(self.record) - self._taken) & 0xFFFF, self.slots)
@@ -58,7 +48,7 @@ class Mlx5ReceiveReader(ReceiveReader):
 
     def _read_record(self) -> int:
         """Returns how many receives wait."""
-        count = read_counter(self.record[0:4])[0]
+        (count,) = read_counter(self.record[0:4])
         waiting: int = (count - self._taken) & 0xFFFF
         if waiting > self.slots or (count > 0xFFFF and not waiting and count != self._taken):
             raise rules.RING_OVERRUN.broken(

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
+
 from hcaframe.toolkit import (
     FENCE,
     INLINE_BIT,
-    NO_OPERATION,
     SIGNALED,
     SOLICITED,
     Bytes,
@@ -19,14 +20,20 @@ from hcaframe.toolkit import (
 )
 from hcaframe_mlx5 import rules
 from hcaframe_mlx5.adapter import wqe
-from hcaframe_mlx5.adapter.records import count_in, describe
-from hcaframe_mlx5.firmware import SCATTER_RESPONSES
-from hcaframe_mlx5.segments import BLOCK, MAX_SEND_WQE, UNIT, Control, Cqe, Fence, Report
+from hcaframe_mlx5.adapter.records import describe, read_counter
+from hcaframe_mlx5.firmware import SCATTER_RESPONSES, USER_INDEX
+from hcaframe_mlx5.segments import BLOCK, UNIT, Control, ControlWithMode, Cqe, Fence, Report
 
-_read_control = Control.reader("index", "opcode", "qpn", "ds", "fence", "completion", "solicited", "imm")
-_FENCES = [FENCE if mode >= Fence.FENCE else 0 for mode in range(8)]
-_SIGNALS = [SIGNALED if mode >= Report.ALWAYS else 0 for mode in range(4)]
-_UNKNOWN_FORM = (NO_OPERATION, MAX_SEND_WQE + 1, None)
+_read_control = ControlWithMode.reader("index", "opcode", "qpn", "ds", "mode", "imm")
+
+
+def _flags(mode: int) -> int:
+    control = Control.unpack(ControlWithMode.pack(mode=mode))
+    fence = FENCE if control.fence >= Fence.FENCE else 0
+    return fence | (SIGNALED if control.completion >= Report.ALWAYS else 0) | (SOLICITED if control.solicited else 0)
+
+
+_FLAGS = [_flags(mode) for mode in range(256)]
 
 
 class Mlx5SendReader(SendReader):
@@ -37,40 +44,43 @@ class Mlx5SendReader(SendReader):
         # libmlx5 looks in the wrong place for an answer in a 128-byte entry, so it is never given one.
         if qp.layout.extra.get(SCATTER_RESPONSES) and qp.send_cq.layout.ring.stride == Cqe.size:
             self.cqe_room = Cqe.size // 2
-        #: How far the record has announced, where the next WQE starts, and how far CQEs have reported.
-        self.producer = self.position = self.covered = 0
+        #: Where the next WQE starts, and how far CQEs have reported.
+        self.position = self.covered = 0
+        #: The latest doorbell that has not been acted on.
+        self.heard = b""
+        self._follows_record = not qp.context.sees_doorbells
+        self._size = self.slots * BLOCK
+        self.user_index = qp.layout.extra.get(USER_INDEX, 0)
         self._qpn = qp.number
         self._forms = wqe.forms(qp.qp_type, qp.context.profile.opcodes(qp.qp_type))
         # Announced WQEs are read from the ring together. `_at` is the place of the next among them.
         self._wqes: Bytes = b""
-        self._at = 0
+        self._at = self._end = 0
         # The control segment that opened the ring on the last lap, and where `_wqes` still has it, or 0.
         self._old_opening = b""
         self._stale_at = 0
 
-    def look(self) -> bool:
-        """Find out whether more has been announced, where no doorbell says so."""
-        return False
+    @abstractmethod
+    def check_doorbell(self, data: bytes, count: int) -> None:
+        """Hold a doorbell against the record, which says `count`."""
 
     def fetch(self) -> Operation | None:
+        if self._at == self._end and not ((self.heard or self._follows_record) and self._load()):
+            return None
         wqes, start, position = self._wqes, self._at, self.position
-        if start == len(wqes):
-            if position == self.producer and not self.look():
-                return None
-            wqes, start = self._load(), 0
-        index, code, qpn, ds, fence, completion, solicited, imm = _read_control(wqes, start)
-        opcode, least, lead = self._forms.get(code, _UNKNOWN_FORM)
-        end = start + ds * UNIT
-        if index != position & 0xFFFF or qpn != self._qpn or not least <= ds * UNIT <= MAX_SEND_WQE or end > len(wqes):
-            return self._reject(Control.unpack(wqes, start))
+        index, code, qpn, ds, mode, imm = _read_control(wqes, start)
+        opcode, sizes, lead = self._forms[code]
         blocks = (ds + 3) >> 2
-        self._at = start + blocks * BLOCK
+        after = start + blocks * BLOCK
+        if index != position & 0xFFFF or qpn != self._qpn or ds not in sizes or after > self._end:
+            return self._reject(Control.unpack(wqes, start))
+        self._at = after
         self.position = position + blocks
         entries: list[Entry] = []
-        flags = _FENCES[fence] | _SIGNALS[completion] | SOLICITED * solicited
-        op = Operation((self, position, position + blocks, code), opcode, flags, entries, b"", imm)
+        op = Operation((self, position, position + blocks, code), opcode, _FLAGS[mode], entries, b"", imm)
+        end = start + ds * UNIT
         try:
-            at = start + UNIT if lead is None else lead(self.qp, op, wqes, start + UNIT, end)
+            at = lead(self.qp, op, wqes, start + UNIT, end) if lead else start + UNIT
             while at < end:
                 entry = read_data(wqes, at)
                 if entry[0] < INLINE_BIT:
@@ -82,56 +92,70 @@ class Mlx5SendReader(SendReader):
             op.flaw = flaw
         # A few last bytes of inline data may equal the old ones by chance.
         if start < self._stale_at < end and not (op.inline and end - self._stale_at == UNIT):
-            op.flaw = rules.WQE_WRAP.broken(
-                ring=f"still starts with the last lap's {Control.unpack(self._old_opening)}"
-            )
+            old = Control.unpack(self._old_opening)
+            op.flaw = rules.WQE_WRAP.broken(ring=f"still starts with the last lap's {old}")
         return op
 
     def image(self, token: tuple[Mlx5SendReader, int, int, int]) -> bytes:
-        return bytes(self.read_blocks(token[1], token[2]))
+        return self.read_blocks(token[1], token[2])
 
-    def read_blocks(self, first: int, stop: int) -> Bytes:
+    def read_blocks(self, first: int, stop: int) -> bytes:
         """The blocks from `first` up to `stop`, which is at most a lap further."""
-        size = self.slots * BLOCK
-        at = first * BLOCK % size
+        at = first * BLOCK % self._size if self._size else 0
         end = at + (stop - first) * BLOCK
-        return self.ring[at:end] if end <= size else bytes(self.ring[at:size]) + self.ring[0 : end - size]
+        blocks = bytes(self.ring[at : min(end, self._size)])
+        return blocks + self.ring[0 : end - self._size] if end > self._size else blocks
 
-    def _load(self) -> Bytes:
-        position, producer, slots = self.position, self.producer, self.slots
-        if producer - self.covered > slots:
-            self._report_overrun()
-        wqes = self._wqes = self.read_blocks(position, producer)
-        self._at = self._stale_at = 0
-        if (ahead := -position % slots) < producer - position:
-            self._begin_lap(position + ahead, ahead * BLOCK)
-        return wqes
+    def _load(self) -> int:
+        """Read all that the record newly announces, and return its length."""
+        (count,) = read_counter(self.record[0:4])
+        position = self.position
+        blocks: int = (count - position) & 0xFFFF
+        length = blocks * BLOCK
+        if length:
+            if position + blocks - self.covered > self.slots:
+                self._report_overrun(count, blocks)
+            at = position * BLOCK % self._size
+            self._at = self._stale_at = 0
+            self._end = length
+            if 0 < at <= self._size - length:
+                self._wqes = self.ring[at : at + length]
+            else:
+                self._begin_lap(blocks)
+        heard, self.heard = self.heard, b""
+        # A BlueFlame copy of all that was announced cannot disagree with the record.
+        if heard and not (length and heard == self._wqes):
+            self.check_doorbell(heard, count)
+        return length
 
-    def _begin_lap(self, position: int, at: int) -> None:
-        opening = bytes(self._wqes[at : at + BLOCK])
+    def _begin_lap(self, blocks: int) -> None:
+        """Load WQEs that take in the start of the ring."""
+        self._wqes = self.read_blocks(self.position, self.position + blocks)
+        ahead = -self.position % self.slots
+        opening = self._wqes[ahead * BLOCK : (ahead + 1) * BLOCK]
         index, _, qpn, *_ = _read_control(opening)
         if opening == self._old_opening:
-            self._stale_at = at
+            self._stale_at = ahead * BLOCK
         else:
-            self._old_opening = opening if (index, qpn) == (position & 0xFFFF, self._qpn) else b""
+            is_control = (index, qpn) == ((self.position + ahead) & 0xFFFF, self._qpn)
+            self._old_opening = opening if is_control else b""
 
-    def _report_overrun(self) -> None:
-        if self.producer - self.position > self.slots:
+    def _report_overrun(self, count: int, blocks: int) -> None:
+        if blocks > self.slots:
             raise rules.RING_OVERRUN.broken(
-                record=describe(count_in(self.record)),
+                record=describe(count),
                 ring=f"has {self.slots} blocks, and the next to run is {self.position & 0xFFFF}",
             )
         self.qp.report(
             rules.SLOT_REUSE.broken(
-                posted=f"up to block {self.producer}, in a ring of {self.slots}",
+                posted=f"up to block {self.position + blocks}, in a ring of {self.slots}",
                 completed=f"up to block {self.covered}",
             )
         )
 
     def _reject(self, control: Control) -> Operation:
         """Fail a WQE for its control segment, and step over as much as it seems to take."""
-        position, left = self.position, self.producer - self.position
-        left = min(left, (len(self._wqes) - self._at) // BLOCK)
+        position, left = self.position, (self._end - self._at) // BLOCK
         blocks = min(max((control.ds + 3) >> 2, 1), left)
         self._at += blocks * BLOCK
         self.position += blocks
@@ -150,11 +174,10 @@ class Mlx5SendReader(SendReader):
         if control.qpn != self._qpn:
             return rules.WQE_QPN.broken(qpn=f"is {control.qpn:#x}, in the ring of {self._qpn:#x}")
         name = Control.opcode.show(control.opcode)
-        if control.opcode not in self._forms:
+        if not (sizes := self._forms[control.opcode][1]):
             return checks.WQE_OPCODE.broken(opcode=f"{name}, on a {self.qp.qp_type.name} QP")
-        least = self._forms[control.opcode][1] // UNIT
-        if not least <= control.ds <= MAX_SEND_WQE // UNIT:
-            return checks.WQE_SIZE.broken(ds=f"is {control.ds}, and {name} takes {least} to {MAX_SEND_WQE // UNIT}")
+        if control.ds not in sizes:
+            return checks.WQE_SIZE.broken(ds=f"is {control.ds}, and {name} takes {min(sizes)} to {max(sizes)}")
         return checks.DOORBELL_RECORD.broken(
             record=f"announces {left} of the {(control.ds + 3) >> 2} blocks that this WQE takes",
             fix="count 64-byte blocks in the record, not WQEs",

@@ -36,6 +36,7 @@ from hcaframe.toolkit import (
 from hcaframe_mlx5 import rules
 from hcaframe_mlx5.segments import (
     BLOCK,
+    MAX_SEND_WQE,
     UNIT,
     VERBS_OPCODES,
     AddressVector,
@@ -50,8 +51,8 @@ from hcaframe_mlx5.segments import (
 
 #: `lead(qp, op, wqes, at, end)` reads what stands at `at`, before the data, and returns where the data starts.
 Lead: TypeAlias = Callable[[QPContext, Operation, Bytes, int, int], int]
-#: For one wire opcode: the operation, the least length of its WQE, and its lead if it has one.
-Form: TypeAlias = tuple[Opcode, int, Lead | None]
+#: For one wire opcode: the operation, the values that `ds` may have, and its lead if it has one.
+Form: TypeAlias = tuple[Opcode, frozenset[int], Lead | None]
 
 _read_header_size = Ethernet.reader("inline_header_size")
 _read_inline_size = InlineHeader.reader("byte_count")
@@ -59,17 +60,19 @@ _BINDING = MkeyMask.TAG | MkeyMask.LENGTH | MkeyMask.START_ADDR
 
 
 @lru_cache
-def forms(qp_type: QPType, opcodes: frozenset[Opcode]) -> dict[int, Form]:
-    """The WQEs that a QP takes, by wire opcode."""
-    known: dict[int, Form] = {WireOpcode.NOP.value: (NO_OPERATION, Control.size, _nothing)}
-    for code, opcode in VERBS_OPCODES.items():
-        if opcode in opcodes:
+def forms(qp_type: QPType, opcodes: frozenset[Opcode]) -> list[Form]:
+    """The WQEs that a QP takes, by wire opcode. One that it does not take has no sizes."""
+    known: list[Form] = [(NO_OPERATION, frozenset(), None)] * 256
+    for code, opcode in (VERBS_OPCODES | {WireOpcode.NOP: NO_OPERATION}).items():
+        if opcode in opcodes or opcode is NO_OPERATION:
             size, lead = _lead(qp_type, opcode)
-            known[code.value] = (opcode, Control.size + size, lead)
+            known[code] = (opcode, frozenset(range((Control.size + size) // UNIT, MAX_SEND_WQE // UNIT + 1)), lead)
     return known
 
 
 def _lead(qp_type: QPType, opcode: Opcode) -> tuple[int, Lead | None]:
+    if opcode is NO_OPERATION:
+        return 0, _nothing
     if qp_type is QPType.UD:
         return AddressVector.size, _datagram
     if qp_type is QPType.RAW_PACKET:

@@ -1,6 +1,7 @@
 """The driver half: it sizes rings, writes WQEs and reads CQEs as libmlx5 does."""
 
 import heapq
+from itertools import cycle
 
 from hcaframe.toolkit import (
     AHAttr,
@@ -18,10 +19,10 @@ from hcaframe.toolkit import (
 from hcaframe_mlx5.driver.address import address_vector
 from hcaframe_mlx5.driver.completion import Mlx5CompletionQueue
 from hcaframe_mlx5.driver.receive import Mlx5ReceiveQueue, Mlx5SharedQueue
-from hcaframe_mlx5.driver.send import Mlx5SendQueue, Register
+from hcaframe_mlx5.driver.send import Mlx5SendQueue
 from hcaframe_mlx5.driver.sizing import Shape, receive_shape, send_shape, srq_shape
 from hcaframe_mlx5.firmware import USER_INDEX, qp_modes, wq_modes
-from hcaframe_mlx5.segments import RECORD_SIZE, SEND_COUNTER
+from hcaframe_mlx5.segments import RECORD_SIZE, SEND_COUNTER, SEND_DOORBELLS
 
 
 class Mlx5Driver(Driver):
@@ -37,7 +38,8 @@ class Mlx5Driver(Driver):
         self.receivers: dict[int, Mlx5ReceiveQueue] = {}
         #: A heap of the user indices to give out before any new one.
         self.spare_indices: list[int] = []
-        self._register = Register()
+        # All QPs share BlueFlame register 1, since register 0 takes no whole WQEs.
+        self._buffers = cycle(SEND_DOORBELLS[2:4])
 
     def alloc_qp(self, spec: QPSpec) -> QueuePair:
         send = send_shape(spec.qp_type, spec.cap, self.host.profile.max_qp_wr)
@@ -46,7 +48,7 @@ class Mlx5Driver(Driver):
         send_ring = Ring(
             block, send.slots, send.stride, offset=receive.size, records=records, record_offset=SEND_COUNTER
         )
-        sq = self.send_queue(self.host, self._register, spec, send_ring, send)
+        sq = self.send_queue(self.host, self._buffers, spec, send_ring, send)
         rq = self.receive_queue(Ring(block, receive.slots, receive.stride, records=records), receive)
         name, extra = self._enrol(spec.number, rq if spec.srq_num is None else self.srqs[spec.srq_num])
         self.senders[name] = sq

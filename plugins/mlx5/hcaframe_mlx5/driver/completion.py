@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import errno
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 from hcaframe.toolkit import (
     STATUS_OF_SYNDROME,
@@ -43,17 +43,16 @@ from hcaframe_mlx5.segments import (
 if TYPE_CHECKING:
     from hcaframe_mlx5.driver import Mlx5Driver
 
+#: How to read a CQE: the method, and the CQE's opcode and format.
+_Kind: TypeAlias = tuple[Callable[["Mlx5CompletionQueue", int, int, int], WC], int, int]
+
 _pack_counter = Counter.packer()
 _read_sent = Cqe.reader("user_index", "byte_count", "timestamp", "wqe_opcode", "qpn", "wqe_counter")
 _read_received = Cqe.reader(
     "path_bits", "slid", "grh", "sl", "src_qp", "user_index", "imm", "byte_count", "timestamp", "qpn", "wqe_counter"
 )
-_read_last_byte = CqeTail.reader("opcode", "format", "owner")
-#: A CQE's last byte says whether the rest may be read. Each value's (opcode, format, owner):
-_LAST_BYTES = [_read_last_byte(value.to_bytes(Cqe.size)) for value in range(256)]
 
 _SUCCESS, _NO_FLAGS = WCStatus.SUCCESS, WCFlags(0)
-_REQ, _INVALID = int(CqeOpcode.REQ), int(CqeOpcode.INVALID)
 _SENT = {
     WireOpcode.SEND: (WCOpcode.SEND, _NO_FLAGS),
     WireOpcode.SEND_INVAL: (WCOpcode.SEND, _NO_FLAGS),
@@ -66,7 +65,7 @@ _SENT = {
 }
 #: The completion's opcode, and its flags by the CQE's `grh` field.
 _RECEIVED = {
-    code: (opcode, (flags, *[flags | WCFlags.GRH] * 3))
+    code.value: (opcode, (flags, *[flags | WCFlags.GRH] * 3))
     for code, opcode, flags in [
         (CqeOpcode.RESP_SEND, WCOpcode.RECV, _NO_FLAGS),
         (CqeOpcode.RESP_SEND_IMM, WCOpcode.RECV, WCFlags.WITH_IMM),
@@ -81,8 +80,10 @@ class Mlx5CompletionQueue(CompletionQueue):
 
     def __init__(self, driver: Mlx5Driver, number: int, ring: Ring, records: Block) -> None:
         super().__init__(ring, ring.slots - 1)
-        self._driver = driver
+        self._host, self._senders, self._receivers = driver.host, driver.senders, driver.receivers
         self._by_index = driver.host.options.cqe_version == 1
+        self._view, self._stride = ring.view, ring.stride
+        self._mask, self._shift = ring.slots - 1, ring.slots.bit_length() - 1
         self._number = number
         self._records = records
         self.consumer = 0
@@ -90,31 +91,23 @@ class Mlx5CompletionQueue(CompletionQueue):
         ring.fill(CqeTail.pack(opcode=CqeOpcode.INVALID).rjust(ring.stride, b"\0"))
 
     def poll(self, limit: int) -> list[WC]:
-        ring, consumer = self.ring, self.consumer
-        view, slots, stride = ring.view, ring.slots, ring.stride
-        stop = consumer + limit
         wcs: list[WC] = []
-        try:
-            while consumer < stop:
-                at = consumer % slots * stride + stride - 64
-                opcode, form, owner = _LAST_BYTES[view[at + 63]]
-                if opcode == _INVALID or owner != consumer // slots & 1:
-                    break
-                consumer += 1
-                if opcode == _REQ:
-                    wcs.append(self._sent(view, at, form))
-                elif opcode in _RECEIVED:
-                    wcs.append(self._received(view, at, opcode, form))
-                else:
-                    wcs.append(self._failed(ErrorCqe.unpack(view, at)))
-        except LookupError:
-            if not wcs:
-                raise VerbsError(errno.EIO, f"CQE {consumer - 1} matches no request: {Cqe.unpack(view, at)}") from None
-            consumer -= 1  # The good ones go first, and the next poll meets this one.
-        finally:
-            if consumer != self.consumer:
-                self.consumer = consumer
-                ring.record[:] = _pack_counter(consumer & 0xFFFFFF)
+        consumer = self.consumer
+        while len(wcs) < limit:
+            last = ((consumer & self._mask) + 1) * self._stride - 1
+            if (kind := _KINDS[consumer >> self._shift & 1][self._view[last]]) is None:
+                break
+            read, opcode, form = kind
+            try:
+                wcs.append(read(self, last - 63, opcode, form))
+            except LookupError:
+                if wcs:
+                    break  # The good ones go first, and the next poll meets this one.
+                self._hand_back(consumer + 1)
+                raise VerbsError(errno.EIO, f"a CQE matches no request: {Cqe.unpack(self._view, last - 63)}") from None
+            consumer += 1
+        if wcs:
+            self._hand_back(consumer)
         return wcs
 
     def arm(self, solicited_only: bool) -> None:
@@ -122,23 +115,29 @@ class Mlx5CompletionQueue(CompletionQueue):
             sequence=self._events_taken % 4, solicited_only=bool(solicited_only), consumer=self.consumer & 0xFFFFFF
         )
         self._records.view[ARM_REQUEST : ARM_REQUEST + request.size] = bytes(request)
-        self._driver.host.doorbell(CQ_DOORBELL, CqDoorbell.pack(**vars(request), cqn=self._number))
+        self._host.doorbell(CQ_DOORBELL, CqDoorbell.pack(**vars(request), cqn=self._number))
 
     def event_taken(self) -> None:
         self._events_taken += 1
 
-    def _sent(self, view: memoryview, at: int, form: int) -> WC:
-        user_index, length, timestamp, code, qpn, counter = _read_sent(view, at)
-        sq = self._driver.senders[user_index if self._by_index else qpn]
+    def _hand_back(self, consumer: int) -> None:
+        self.consumer = consumer
+        self.ring.record[:] = _pack_counter(consumer & 0xFFFFFF)
+
+    def read_sent(self, at: int, _: int, form: int) -> WC:
+        user_index, length, timestamp, code, qpn, counter = _read_sent(self._view, at)
+        sq = self._senders[user_index if self._by_index else qpn]
         block = counter % sq.ring.slots
         sq.tail = sq.tails[block]
         opcode, flags = _SENT.get(code) or (sq.umr_kinds.get(block, WCOpcode.SEND), _NO_FLAGS)
         status = self._scatter(at, form, length, _response_list(sq, block)) if form else _SUCCESS
         return WC(sq.wr_ids[block], status, opcode, length, qpn, flags, 0, 0, 0, 0, 0, 0, 0, timestamp)
 
-    def _received(self, view: memoryview, at: int, code: CqeOpcode, form: int) -> WC:
-        path_bits, slid, grh, sl, src_qp, user_index, imm, length, timestamp, qpn, counter = _read_received(view, at)
-        rq = self._driver.receivers[user_index if self._by_index else qpn]
+    def read_received(self, at: int, code: int, form: int) -> WC:
+        path_bits, slid, grh, sl, src_qp, user_index, imm, length, timestamp, qpn, counter = _read_received(
+            self._view, at
+        )
+        rq = self._receivers[user_index if self._by_index else qpn]
         slot = rq.retire(counter)
         opcode, flags = _RECEIVED[code]
         status = self._scatter(at, form, length, _receive_list(rq, slot)) if form else _SUCCESS
@@ -147,15 +146,16 @@ class Mlx5CompletionQueue(CompletionQueue):
             wr_id, status, opcode, length, qpn, flags[grh], imm, src_qp, slid, sl, path_bits, pkey_index, 0, timestamp
         )
 
-    def _failed(self, cqe: ErrorCqe) -> WC:
+    def read_failed(self, at: int, code: int, _: int) -> WC:
+        cqe = ErrorCqe.unpack(self._view, at)
         name = cqe.user_index if self._by_index else cqe.qpn
-        if cqe.opcode == CqeOpcode.REQ_ERR:
-            sq = self._driver.senders[name]
+        if code == CqeOpcode.REQ_ERR:
+            sq = self._senders[name]
             block = cqe.wqe_counter % sq.ring.slots
             sq.tail = sq.tails[block]
             wr_id, opcode = sq.wr_ids[block], WCOpcode.SEND
-        elif cqe.opcode == CqeOpcode.RESP_ERR:
-            rq = self._driver.receivers[name]
+        elif code == CqeOpcode.RESP_ERR:
+            rq = self._receivers[name]
             wr_id, opcode = rq.wr_ids[rq.retire(cqe.wqe_counter)], WCOpcode.RECV
         else:
             raise LookupError
@@ -166,12 +166,26 @@ class Mlx5CompletionQueue(CompletionQueue):
         """Copy a message that came in the CQE at `at` to where its WQE asked for it."""
         if form == CqeFormat.DATA_64:
             at -= Cqe.size
-        data = self.ring.view[at : at + length]
+        data = self._view[at : at + length]
         for room, _, addr in entries:
             if piece := data[:room]:
-                self._driver.host.memory.window(addr, len(piece))[:] = piece
+                self._host.memory.window(addr, len(piece))[:] = piece
                 data = data[room:]
         return WCStatus.LOC_LEN_ERR if data else _SUCCESS
+
+
+def _kind(last_byte: int, lap: int) -> _Kind | None:
+    cqe = CqeTail.unpack(last_byte.to_bytes(Cqe.size))
+    if cqe.opcode == CqeOpcode.INVALID or cqe.owner != lap:
+        return None
+    if cqe.opcode == CqeOpcode.REQ:
+        return Mlx5CompletionQueue.read_sent, cqe.opcode, cqe.format
+    read = Mlx5CompletionQueue.read_received if cqe.opcode in _RECEIVED else Mlx5CompletionQueue.read_failed
+    return read, cqe.opcode, cqe.format
+
+
+#: A CQE's last byte alone says whether the rest may be read, and how. By the lap's parity, then by that byte:
+_KINDS = [[_kind(last_byte, lap) for last_byte in range(256)] for lap in (0, 1)]
 
 
 def _receive_list(rq: Mlx5ReceiveQueue, slot: int) -> list[Entry]:

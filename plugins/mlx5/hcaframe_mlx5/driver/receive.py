@@ -17,22 +17,22 @@ class Mlx5ReceiveQueue(ReceiveQueue):
 
     def __init__(self, ring: Ring, shape: Shape) -> None:
         super().__init__(ring, shape.max_wr, shape.max_sge)
+        self._view, self._stride, self._mask = ring.view, ring.stride, ring.slots - 1
 
     def reset(self) -> None:
         super().reset()
         self.announce(0)
 
     def write(self, wr: RecvWR) -> None:
-        ring = self.ring
-        slot = self.head % ring.slots
         wqe = b""
         for sge in wr.sg_list:
             if sge.length:
                 wqe += pack_data(sge.length, sge.lkey, sge.addr)
-        if len(wqe) < ring.stride:
-            wqe += TERMINATOR
-        at = slot * ring.stride
-        ring.view[at : at + len(wqe)] = wqe
+        # The terminator falls away if the entries fill the WQE.
+        wqe = (wqe + TERMINATOR)[: self._stride]
+        slot = self.head & self._mask
+        at = slot * self._stride
+        self._view[at : at + len(wqe)] = wqe
         self.wr_ids[slot] = wr.wr_id
 
     def announce(self, count: int) -> None:
@@ -40,8 +40,9 @@ class Mlx5ReceiveQueue(ReceiveQueue):
 
     def retire(self, counter: int) -> int:
         """Free the WQE of a completion whose `wqe_counter` is `counter`, and return its slot."""
-        self.tail += 1
-        return (self.tail - 1) % self.ring.slots
+        tail = self.tail
+        self.tail = tail + 1
+        return tail & self._mask
 
 
 class Mlx5SharedQueue(Mlx5ReceiveQueue):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from hcaframe.toolkit import (
@@ -20,18 +20,20 @@ from hcaframe.toolkit import (
     SendQueue,
     SendWR,
     WCOpcode,
+    align,
     pack_data,
 )
 from hcaframe_mlx5.driver.sizing import Shape
 from hcaframe_mlx5.driver.umr import INVALIDATION, umr_segments
 from hcaframe_mlx5.segments import (
     BLOCK,
-    FIRST_REGISTER,
+    MAX_SEND_WQE,
     REGISTER_SIZE,
     UNIT,
     WIRE_OPCODES,
     AddressVector,
     Control,
+    ControlWithMode,
     Counter,
     Ethernet,
     Fence,
@@ -43,36 +45,50 @@ from hcaframe_mlx5.segments import (
 #: Gives the control segment's last word, and the segments that stand between it and the data.
 _Lead: TypeAlias = Callable[[SendWR], tuple[int, bytes]]
 
-_pack_control = Control.packer("index", "opcode", "qpn", "ds", "fence", "completion", "solicited", "imm")
+_pack_control = ControlWithMode.packer("index", "opcode", "qpn", "ds", "mode", "imm")
 _pack_counter = Counter.packer()
 _pack_remote = RemoteAddress.packer()
 _pack_atomic = Atomic.packer()
 _write_addend = Atomic.writer("swap_add")
 _write_target = AddressVector.writer("qkey", "extended", "dest_qpn")
 _pack_inline = InlineHeader.packer()
-_BUFFER = REGISTER_SIZE // 2
 _UMR = int(WireOpcode.UMR)
-_FULL_FENCE, _SMALL_FENCE, _ALWAYS = int(Fence.SMALL_AND_FENCE), int(Fence.INITIATOR_SMALL), int(Report.ALWAYS)
+_NO_LEAD = (0, b"")
 
 
-class Register:
-    """The BlueFlame register that a device's QPs share. It is number 1, since number 0 takes no whole WQEs."""
+def _mode(flags: int, fence: Fence) -> int:
+    control = Control.pack(
+        fence=Fence.SMALL_AND_FENCE if flags & FENCE else fence,
+        completion=Report.ALWAYS if flags & SIGNALED else Report.ON_ERROR,
+        solicited=bool(flags & SOLICITED),
+    )
+    return ControlWithMode.unpack(control).mode
 
-    def __init__(self) -> None:
-        self.offset = FIRST_REGISTER + REGISTER_SIZE
+
+#: The mode byte by `sq_sig_all`, by whether a UMR came just before, and by the request's flags.
+_MODES = [
+    [[_mode(flags | forced, fence) for flags in range(16)] for fence in (Fence.NONE, Fence.INITIATOR_SMALL)]
+    for forced in (0, SIGNALED)
+]
+#: How much of a lone WQE goes to the doorbell, by whether BlueFlame is on, and by `ds`.
+_DOORBELL_SIZES = [
+    [align(ds * UNIT, BLOCK) if 1 < ds <= most // UNIT else SendDoorbell.size for ds in range(MAX_SEND_WQE // UNIT + 1)]
+    for most in (0, REGISTER_SIZE // 2)
+]
 
 
 class Mlx5SendQueue(SendQueue):
     """A ring of basic blocks. A WQE takes as many as it needs, and carries on at the start if it meets the end."""
 
-    def __init__(self, host: Host, register: Register, spec: QPSpec, ring: Ring, shape: Shape) -> None:
+    def __init__(self, host: Host, buffers: Iterator[int], spec: QPSpec, ring: Ring, shape: Shape) -> None:
+        """`buffers` gives the place of each next doorbell."""
         super().__init__(ring, shape.max_wr, shape.max_sge)
         self._host = host
-        self._register = register
+        self._buffers = buffers
         self._qpn = spec.number
-        self._size = shape.size
-        self._forced_flags = SIGNALED if spec.sq_sig_all else 0
-        self._blueflame_limit = _BUFFER if host.options.blueflame else 0
+        self._view, self._size, self._mask = ring.view, shape.size, shape.slots - 1
+        self._modes_after = _MODES[spec.sq_sig_all]
+        self._doorbell_sizes = _DOORBELL_SIZES[host.options.blueflame]
         leads = self._leads(spec.qp_type)
         self._forms = {opcode: (int(code), leads.get(opcode)) for opcode, code in WIRE_OPCODES.items()}
         #: By a WQE's first block: `tail` once it has completed, and for a UMR what kind of completion it makes.
@@ -85,57 +101,42 @@ class Mlx5SendQueue(SendQueue):
         self.ring.record[:] = _pack_counter(0)
         #: Counts blocks, and never wraps.
         self.producer = 0
-        self._last_at = self._last_length = self._last_code = 0
+        self._modes = self._modes_after[False]
+        self._last = 0, 0
 
     def write(self, wr: SendWR, flags: int, inline: bytes | None) -> None:
         code, lead = self._forms[wr.opcode]
-        imm, body = lead(wr) if lead else (0, b"")
+        imm, body = lead(wr) if lead else _NO_LEAD
         if inline is None:
             for sge in wr.sg_list:
                 if sge.length:
                     body += pack_data(sge.length, sge.lkey, sge.addr)
         elif inline:
             body += _pack_inline(True, len(inline)) + inline
-        flags |= self._forced_flags
-        producer = self.producer
-        length = UNIT + len(body)
-        control = _pack_control(
-            producer & 0xFFFF,
-            code,
-            self._qpn,
-            (length + UNIT - 1) // UNIT,
-            _FULL_FENCE if flags & FENCE else _SMALL_FENCE if self._last_code == _UMR else 0,
-            _ALWAYS if flags & SIGNALED else 0,
-            1 if flags & SOLICITED else 0,
-            imm,
-        )
-        at = producer * BLOCK % self._size
-        room = self._size - at
-        if length <= room:
-            self.ring.view[at : at + length] = control + body
+        producer, ds = self.producer, 1 - len(body) // -UNIT
+        wqe = _pack_control(producer & 0xFFFF, code, self._qpn, ds, self._modes[flags], imm) + body
+        self._modes = self._modes_after[code == _UMR]
+        block = producer & self._mask
+        at = block * BLOCK
+        end = at + len(wqe)
+        if end <= self._size:
+            self._view[at:end] = wqe
         else:
-            self.ring.view[at : at + room] = control + body[: room - UNIT]
-            self.ring.view[0 : length - room] = body[room - UNIT :]
-        self.wr_ids[at // BLOCK] = wr.wr_id
-        self.tails[at // BLOCK] = self.head + 1
-        self.producer = producer + (length + BLOCK - 1) // BLOCK
-        self._last_at = at
-        self._last_length = length
-        self._last_code = code
+            self._view[at:] = wqe[: self._size - at]
+            self._view[: end - self._size] = wqe[self._size - at :]
+        self.wr_ids[block] = wr.wr_id
+        self.tails[block] = self.head + 1
+        self.producer = producer + ((ds + 3) >> 2)
+        self._last = at, ds
 
     def announce(self, count: int) -> None:
-        ring, at, length = self.ring, self._last_at, self._last_length
-        ring.record[:] = _pack_counter(self.producer & 0xFFFF)
-        if count == 1 and UNIT < length <= self._blueflame_limit:
-            end = at + (length + BLOCK - 1) // BLOCK * BLOCK
-        else:
-            end = at + SendDoorbell.size
-        data = bytes(ring.view[at:end])
+        self.ring.record[:] = _pack_counter(self.producer & 0xFFFF)
+        at, ds = self._last
+        end = at + (self._doorbell_sizes[ds] if count == 1 else SendDoorbell.size)
+        data = self._view[at:end].tobytes()
         if end > self._size:
-            data += ring.view[0 : end - self._size]
-        register = self._register
-        register.offset ^= _BUFFER
-        self._host.doorbell(register.offset ^ _BUFFER, data)
+            data += self._view[: end - self._size]
+        self._host.doorbell(next(self._buffers), data)
 
     def _leads(self, qp_type: QPType) -> dict[Opcode, _Lead]:
         if qp_type is QPType.RAW_PACKET:

@@ -55,7 +55,8 @@ def _merge(units: list[_Unit]) -> list[_Unit]:
 class Compiler:
     """Generates the functions for some fields of one segment. Generated names start with an underscore."""
 
-    def __init__(self, segment: str, fields: Sequence[Field[Any]], order: ByteOrder) -> None:
+    def __init__(self, segment: str, fields: Sequence[Field[Any]], order: ByteOrder, checked: bool) -> None:
+        self._checked = checked
         self._segment = segment
         self._fields = fields
         self._order = order
@@ -65,7 +66,7 @@ class Compiler:
     def reader(self) -> Callable[..., Any]:
         units = self._units(widen=True)
         unpack = self._struct(units, 0, units[-1].stop).unpack_from
-        if all(unit.is_whole for unit in units) and [unit.fields[0] for unit in units] == list(self._fields):
+        if self._is_plain(units):
             return unpack
         self._namespace["_unpack"] = unpack
         terms = {
@@ -79,6 +80,8 @@ class Compiler:
 
     def packer(self, size: int) -> Callable[..., Any]:
         units = self._units(widen=True)
+        if not self._checked and self._is_plain(units):
+            return self._struct(units, 0, size).pack
         return self._encoder(self._arguments, units, [f"return {self._pack(units, 0, size)}"])
 
     def whole_writer(self, size: int) -> Callable[..., Any]:
@@ -111,6 +114,10 @@ class Compiler:
                 unit.start, unit.stop = word.start, word.stop
         return [piece for unit in _merge(units) for piece in unit.pieces()]
 
+    def _is_plain(self, units: list[_Unit]) -> bool:
+        """`struct` alone handles the fields, in the order that they were named."""
+        return all(unit.is_whole for unit in units) and [unit.fields[0] for unit in units] == list(self._fields)
+
     def _struct(self, units: list[_Unit], start: int, stop: int) -> struct.Struct:
         layout = ">" if self._order == "big" else "<"
         for unit in units:
@@ -124,14 +131,11 @@ class Compiler:
 
     def _combine(self, unit: _Unit) -> str:
         terms = []
-        is_cut = False
         for field in unit.fields:
             shift = field.shift(unit.start, unit.stop, self._order)
             terms.append(f"{field.name} {'<<' if shift > 0 else '>>'} {abs(shift)}" if shift else field.name)
-            start, stop = field.span(self._order)
-            is_cut |= start < unit.start or stop > unit.stop
         value = " | ".join(terms)
-        return f"({value}) & {(1 << 8 * (unit.stop - unit.start)) - 1}" if is_cut else value
+        return f"({value}) & {(1 << 8 * (unit.stop - unit.start)) - 1}" if self._is_cut(unit) else value
 
     def _extract(self, value: str, unit: _Unit, field: Field[Any]) -> str:
         shift = field.shift(unit.start, unit.stop, self._order)
@@ -141,12 +145,23 @@ class Compiler:
 
     def _too_wide(self, units: list[_Unit]) -> str:
         """A test for the values that `struct` would let through; empty if there are none."""
-        native = [unit.fields[0] for unit in units if unit.is_whole]
-        tests = [f"len({field.name}) != {field.word}" for field in native if field.is_raw]
-        tests += [f"not 0 <= {field.name} < {1 << field.width}" for field in self._fields if field not in native]
+        tests = [f"len({field.name}) != {field.word}" for field in self._fields if field.is_raw]
+        # A field that ends at the top of its unit overflows the unit, which `struct` refuses.
+        topmost = [field for unit in units for field in unit.fields if self._is_topmost(field, unit)]
+        tests += [f"{field.name} >> {field.width}" for field in self._fields if field not in topmost]
         return " or ".join(tests)
 
+    def _is_topmost(self, field: Field[Any], unit: _Unit) -> bool:
+        top = field.shift(unit.start, unit.stop, self._order) + field.width
+        return top == 8 * (unit.stop - unit.start) and not self._is_cut(unit)
+
+    def _is_cut(self, unit: _Unit) -> bool:
+        spans = (field.span(self._order) for field in unit.fields)
+        return any(start < unit.start or stop > unit.stop for start, stop in spans)
+
     def _encoder(self, parameters: str, units: list[_Unit], encode: list[str], *afterwards: str) -> Callable[..., Any]:
+        if not self._checked:
+            return self._define(parameters, *encode, *afterwards)
         refuse = f"_refuse({self._arguments})"
         tests = self._too_wide(units)
         guarded = [f"if {tests}: {refuse}", *encode] if tests else encode

@@ -22,6 +22,7 @@ class Segment:
 
     For each message, call functions that `reader`, `writer` and `packer` made at import. Elsewhere, `pack` and
     `unpack` take and give fields by name. All of them refuse a value that does not fit, with `FieldError`.
+    `checked=False` leaves those tests out, for values that the core has checked or that are masked where they are made.
     """
 
     size: ClassVar[int]
@@ -63,20 +64,20 @@ class Segment:
 
     @classmethod
     @cache
-    def writer(cls, *names: str, whole: bool = False) -> Callable[..., None]:
+    def writer(cls, *names: str, whole: bool = False, checked: bool = True) -> Callable[..., None]:
         """Make `write(window, offset, *values)`.
 
         It stores only the bytes that those fields touch, one store for each unbroken run of them, lowest first. Other
         bits in those bytes become zero. With `whole`, one store writes the entire segment, zero elsewhere.
         """
-        compiler = cls._compiler(names)
+        compiler = cls._compiler(names, checked)
         return compiler.whole_writer(cls.size) if whole else compiler.writer()
 
     @classmethod
     @cache
-    def packer(cls, *names: str) -> Callable[..., bytes]:
+    def packer(cls, *names: str, checked: bool = True) -> Callable[..., bytes]:
         """Make `pack(*values)`, which gives the entire segment, zero outside those fields."""
-        return cls._compiler(names).packer(cls.size)
+        return cls._compiler(names, checked).packer(cls.size)
 
     @classmethod
     def pack(cls, **values: int | bytes) -> bytes:
@@ -108,8 +109,8 @@ class Segment:
         return [cls.fields[name] for name in names or cls.fields]
 
     @classmethod
-    def _compiler(cls, names: tuple[str, ...]) -> Compiler:
-        return Compiler(cls.__name__, cls._select(*names), cls.byteorder)
+    def _compiler(cls, names: tuple[str, ...], checked: bool = True) -> Compiler:
+        return Compiler(cls.__name__, cls._select(*names), cls.byteorder, checked)
 
     def __bytes__(self) -> bytes:
         return self.pack(**vars(self))

@@ -92,8 +92,8 @@ class ReceiveReader(_RingUser, ABC):
         """How many receives are posted and not yet taken."""
 
     def vet(self, token: Any, entries: Sequence[Entry], length: int) -> None:
-        """Runs before a message of `length` bytes is scattered, if it does not simply fit the first entry or that
-        entry's key is bad. Raise `RuleBroken` to fail the receive with a better reason than the engine would give.
+        """Runs before a message of `length` bytes is scattered, unless it simply fits a first entry whose key is
+        good. Raise `RuleBroken` to fail the receive with a better reason than the engine would give.
         """
 
 

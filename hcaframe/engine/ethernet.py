@@ -53,7 +53,7 @@ class EthernetRoute(Route):
 
 
 class RawResponder(Responder):
-    def accept(self, op: Operation) -> Reply:
+    def _take(self, op: Operation) -> Reply:
         """Frames come by flow rules, so whatever is addressed to the QP's number is misdirected."""
         return silence(self._wrong_type(op.route))
 

@@ -134,6 +134,12 @@ class Fabric:
     def ports_on(self, link_layer: LinkLayer) -> list[Port]:
         return [port for hca in self.hcas for port in hca.ports if port.link_layer is link_layer]
 
+    def forget_routes(self) -> None:
+        """A port has changed, so each route must be looked at again."""
+        for hca in self.hcas:
+            for qp in hca.qps.values():
+                qp.responder.reconsider()
+
     def name_device(self, prefix: str) -> str:
         self._device_counts[prefix] += 1
         return f"{prefix}{self._device_counts[prefix] - 1}"

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from hcaframe.engine.shared_queues import SRQContext, WQContext
 
 Receive: TypeAlias = tuple[Any, Sequence[Entry]]
+_NO_ENTRY = (-1, 0, 0)
 
 
 class Inbox:
@@ -52,23 +53,24 @@ class Inbox:
             self._srq.check_limit()
         return posted
 
-    def fill(self, receive: Receive, data: Bytes, skip: int = 0, *, may_use_cqe: bool = False) -> None:
+    def fill(self, receive: Receive, data: Bytes, skip: int = 0, may_use_cqe: bool = False) -> None:
         """Scatter `data` after the first `skip` bytes. Raises `RuleBroken` if it cannot be done."""
         token, entries = receive
-        reader = self._reader
-        length = skip + len(data)
-        if not entries or length > entries[0][0]:
-            reader.vet(token, entries, length)
-            if length > (room := sum(entry[0] for entry in entries)):
-                raise checks.RECV_LENGTH.broken(message=f"{length} bytes", receive=f"{room} bytes")
+        reader, length = self._reader, len(data)
+        stored = None if may_use_cqe and length <= reader.cqe_room else data
+        room, lkey, addr = entries[0] if entries else _NO_ENTRY
         try:
-            if may_use_cqe and length <= reader.cqe_room:
-                self._pd.check_writable(entries, length)
-            else:
-                self._pd.scatter(entries, data, skip, reader.padding)
+            if skip + length <= room and not reader.padding:
+                self._pd.write(length, lkey, addr + skip, stored)
+                return
         except RuleBroken:
-            reader.vet(token, entries, length)
-            raise
+            pass  # The adapter may know a better reason, and the general way asks it.
+        reader.vet(token, entries, skip + length)
+        if skip + length > (room := sum(entry[0] for entry in entries)):
+            raise checks.RECV_LENGTH.broken(message=f"{skip + length} bytes", receive=f"{room} bytes")
+        rest = self._pd.scatter(entries, length, stored, skip)
+        if reader.padding:
+            self._pd.pad(rest, reader.padding)
 
     def complete(self, token: Any, op: Operation, length: int) -> None:
         if self._schedule.shuffle is None:

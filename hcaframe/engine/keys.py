@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import starmap
 from typing import TYPE_CHECKING
 
 from hcaframe.abi.enums import Access
@@ -67,7 +68,7 @@ class Region(Grant):
         self.context.require_usable(self, pd or self.pd)
         if self.users:
             raise invalid(f"{self} has windows bound to it")
-        window, iova, length = translation or (self.window, self.addr, self.end - self.addr)
+        window, iova, length = translation or (self.window, self.addr, self.length)
         access = self.access if access is None else access
         check_region(iova, length, access)
         self._release()
@@ -83,6 +84,7 @@ class Region(Grant):
         self.storage = window.obj if isinstance(window, memoryview) else self.context.memory
         self.access = int(access)
         self.addr = self.origin = 0 if access & Access.ZERO_BASED else iova
+        self.length = length
         self.end = self.addr + length
         hca = self.context.hca
         hca.lkeys[self.lkey] = hca.rkeys[self.rkey] = self.pd.readable[self.lkey] = self
@@ -120,53 +122,53 @@ class PDContext(Resource):
         self._hazards = context.hca.fabric.hazards
         self._enrol(context.pds, context.hca.pd_numbers)
 
-    def find(self, regions: dict[int, Region], lkey: int, addr: int, length: int) -> Region:
-        """The region among `readable` or `writable` that holds those bytes."""
-        region = regions.get(lkey)
-        if region is None or addr < region.addr or addr + length > region.end:
-            raise self._explain_local(lkey, addr, length)
-        return region
+    def read(self, length: int, lkey: int, addr: int) -> Bytes:
+        """The bytes that one entry names, not copied."""
+        region = self.readable.get(lkey)
+        if region is None or not 0 <= (start := addr - region.addr) <= region.length - length:
+            return self._refuse(length, lkey, addr)
+        try:
+            return region.window[start : start + length]
+        except MemoryGone:
+            raise checks.MR_UNMAPPED.broken(entry=_span(addr, length, "lkey", lkey)) from None
 
-    def gather(self, entries: Sequence[Entry], inline: bytes = b"") -> Bytes:
-        """The bytes that `entries` name, after `inline`. A single piece is not copied."""
-        pieces: list[Bytes] = [inline] if inline else []
-        for length, lkey, addr in entries:
-            if length:
-                region = self.find(self.readable, lkey, addr, length)
-                start = addr - region.origin
-                try:
-                    pieces.append(region.window[start : start + length])
-                except MemoryGone:
-                    raise checks.MR_UNMAPPED.broken(entry=_span(addr, length, "lkey", lkey)) from None
-        return pieces[0] if len(pieces) == 1 else b"".join(pieces)
+    def write(self, length: int, lkey: int, addr: int, data: Bytes | None) -> None:
+        """Store `length` bytes. With no `data`, which travels in a CQE, only check that they could be."""
+        region = self.writable.get(lkey)
+        if region is None or not 0 <= (start := addr - region.addr) <= region.length - length:
+            self._refuse(length, lkey, addr)
+        elif data is not None:
+            region.window[start : start + length] = data
+            if self._hazards.watched:
+                self._hazards.note_write(region, start, length)
 
-    def scatter(self, entries: Sequence[Entry], data: Bytes, skip: int = 0, padding: bytes = b"") -> None:
-        """Write `data` to `entries`, which have room for it after the first `skip` bytes."""
-        left = len(data)
+    def gather(self, entries: Sequence[Entry], inline: bytes) -> Bytes:
+        if len(entries) == 1 and not inline:
+            return self.read(*entries[0])
+        return b"".join([inline, *starmap(self.read, entries)])
+
+    def scatter(self, entries: Sequence[Entry], length: int, data: Bytes | None, skip: int = 0) -> Entry:
+        """`write` across entries that have room after `skip` bytes. Returns what is left of the last one used."""
+        view = None if data is None else memoryview(data)
+        done = 0
         for room, lkey, addr in entries:
-            if skip:
-                passed = min(skip, room)
-                skip, room, addr = skip - passed, room - passed, addr + passed
-            if room < left:
-                if room:
-                    self.store(self.find(self.writable, lkey, addr, room), addr, data[:room])
-                    data, left = memoryview(data)[room:], left - room
-            elif left:
-                region = self.find(self.writable, lkey, addr, left)
-                self.store(region, addr, data)
-                if padding:
-                    end = addr + left
-                    self.store(region, end, padding[: min(-end % len(padding), room - left, region.end - end)])
-                return
+            passed = min(skip, room)
+            skip -= passed
+            used = min(room - passed, length - done)
+            self.write(used, lkey, addr + passed, None if view is None else view[done : done + used])
+            done += used
+            if done == length and not skip:
+                return room - passed - used, lkey, addr + passed + used
+        return 0, 0, 0
 
-    def check_writable(self, entries: Sequence[Entry], length: int) -> None:
-        """Check the keys for `length` bytes that will be delivered in a CQE."""
-        for room, lkey, addr in entries:
-            if used := min(room, length):
-                self.find(self.writable, lkey, addr, used)
-                length -= used
+    def pad(self, rest: Entry, line: bytes) -> None:
+        """Fill `rest`, the unused end of an entry, up to the next multiple of the line."""
+        room, lkey, addr = rest
+        if region := self.writable.get(lkey):
+            length = max(min(-addr % len(line), room, region.end - addr), 0)
+            self.write(length, lkey, addr, line[:length])
 
-    def store(self, grant: Grant, addr: int, data: Bytes) -> None:
+    def write_remote(self, grant: Grant, addr: int, data: Bytes) -> None:
         start = addr - grant.origin
         grant.window[start : start + len(data)] = data
         if self._hazards.watched:
@@ -177,7 +179,7 @@ class PDContext(Resource):
         grant = self._rkeys.get(rkey)
         if grant is None:
             raise self._explain_rkey(rkey, addr, length)
-        if grant.pd is not self or grant.only_for not in (None, qp):
+        if grant.pd is not self or (grant.only_for is not None and grant.only_for is not qp):
             owner = grant.only_for or grant.pd
             raise checks.REMOTE_PD.broken(key=f"{rkey:#x} belongs to {owner}, and {qp} of {self} responded")
         if not grant.access & right:
@@ -185,6 +187,12 @@ class PDContext(Resource):
         if addr < grant.addr or addr + length > grant.end:
             raise _out_of_bounds(checks.REMOTE_BOUNDS, grant, _span(addr, length, "rkey", rkey), addr, length)
         return grant
+
+    def _refuse(self, length: int, lkey: int, addr: int) -> bytes:
+        """The key of an empty entry is never looked at."""
+        if length:
+            raise self._explain_local(lkey, addr, length)
+        return b""
 
     def _explain_local(self, lkey: int, addr: int, length: int) -> RuleBroken:
         hca = self.context.hca

@@ -70,6 +70,7 @@ class Port:
     def set_active(self, active: bool) -> None:
         if active != self.is_active:
             self.is_active = active
+            self.hca.fabric.forget_routes()
             self.hca.raise_event(EventType.PORT_ACTIVE if active else EventType.PORT_ERR, self)
 
     def answers_to(self, av: AHAttr) -> bool:

@@ -89,7 +89,7 @@ class QPContext(Resource):
 
     def read(self, entry: Entry) -> Bytes:
         """The registered bytes that a (length, lkey, address) names. Raises `RuleBroken`."""
-        return self.pd.gather([entry])
+        return self.pd.read(*entry)
 
     def modify(self, changes: Mapping[str, Any], prepare: Callable[[QPAttr, QPAttr], None] | None = None) -> None:
         """Set attributes, by their names in `ibv_qp_attr`. `prepare` runs once they are known to be good."""
@@ -171,6 +171,7 @@ class QPContext(Resource):
 
     def _stop(self) -> None:
         self.requester.close()
+        self.responder.reconsider()
         self.responder.inbox.close()
         self.wants_drain_event = False
 

@@ -40,7 +40,7 @@ class Requester:
         self._schedule, self._clock, self._hazards = fabric.schedule, fabric.clock, fabric.hazards
         self._always = SIGNALED if qp.layout.signal_all else 0
         self._is_reliable = qp.qp_type is QPType.RC
-        self._turns = range(qp.layout.sq.slots)
+        self._slots = qp.layout.sq.slots
         self._fetched: deque[Operation] = deque()
         self._issued: deque[Operation] = deque()
         self._retired_count = 0
@@ -60,17 +60,18 @@ class Requester:
             return
         self._is_busy = True
         try:
-            if qp.state is _RTS and self._schedule.is_immediate and not (self._fetched or self._issued):
+            if self._schedule.is_immediate and not (self._fetched or self._issued):
                 fetch = self._reader.fetch
-                for _ in self._turns:
+                # The bound keeps a ring that never ends, or a program that never rests, from holding the adapter.
+                turns = self._slots
+                while turns and qp.state is _RTS:
                     if (op := fetch()) is None:
                         return
                     if not self._issue(op):
                         self._hold(op)
                         break
                     self._retire(op)
-                    if qp.state is not _RTS:
-                        break
+                    turns -= 1
             self._fetch_ahead()
         except RuleBroken as broken:
             self._is_readable = False
@@ -216,8 +217,8 @@ class Requester:
     def _fetch_ahead(self) -> None:
         qp = self._qp
         while self._is_readable and qp.state is not QPState.RESET and (op := self._reader.fetch()) is not None:
-            if len(self._fetched) >= len(self._turns):
-                raise checks.SQ_OVERRUN.broken(ring=f"has {len(self._turns)} slots, and more WQEs are waiting")
+            if len(self._fetched) >= self._slots:
+                raise checks.SQ_OVERRUN.broken(ring=f"has {self._slots} slots, and more WQEs are waiting")
             self._hold(op)
             if qp.state in (QPState.INIT, QPState.RTR):
                 qp.report(checks.QP_STATE.broken(state=qp.state.name), "the request does not start")

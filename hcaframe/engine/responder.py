@@ -31,21 +31,31 @@ _SEND_WITH_INV, _WRITE_WITH_IMM, _RDMA_READ = Opcode.SEND_WITH_INV, Opcode.RDMA_
 _ACKNOWLEDGED = Answer.ACK
 _HALF_PSN_SPACE = 1 << 23
 _ICRC = 4
+_MOST_TRUSTED = 4096
 
 
 class Responder(ABC):
     def __init__(self, qp: QPContext) -> None:
         self._qp = qp
         self.inbox = Inbox(qp, qp.recv_cq, qp.srq)
-        #: The route that last passed `_vet`. Nothing that it checks can change without `reconsider`.
-        self._trusted: Route | None = None
+        self._trusted: set[Route] = set()
 
-    @abstractmethod
-    def accept(self, op: Operation) -> Reply: ...
+    def accept(self, op: Operation) -> Reply:
+        """Take a message by a route that is not trusted yet."""
+        if broken := self._vet(op.route):
+            return silence(broken)
+        if op.route.is_unicast and len(self._trusted) < _MOST_TRUSTED:
+            self._trusted.add(op.route)
+            op.route.shortcut = self._take
+        return self._take(op)
 
     def reconsider(self) -> None:
-        """The QP's state or attributes have changed."""
-        self._trusted = None
+        """Something that `_vet` looks at has changed, so no route is trusted any more."""
+        while self._trusted:
+            self._trusted.pop().shortcut = None
+
+    @abstractmethod
+    def _take(self, op: Operation) -> Reply: ...
 
     def _vet(self, route: Route) -> RuleBroken | None:
         """Why the QP ignores what comes by `route`, if it does."""
@@ -70,10 +80,8 @@ class Responder(ABC):
 
 
 class DatagramResponder(Responder):
-    def accept(self, op: Operation) -> Reply:
+    def _take(self, op: Operation) -> Reply:
         route, inbox = op.route, self.inbox
-        if route is not self._trusted and (broken := self._vet(route)):
-            return silence(broken)
         if (receive := inbox.take()) is None:
             return silence()
         data = op.payload
@@ -102,7 +110,6 @@ class DatagramResponder(Responder):
             return broken
         if route.qkey != qp.attr.qkey and qp.qp_type is not QPType.SMI:
             return checks.UD_QKEY.broken(qkeys=f"the message has {route.qkey:#x}, and {qp} has {qp.attr.qkey:#x}")
-        self._trusted = route
         return None
 
 
@@ -126,14 +133,20 @@ class ConnectedResponder(Responder):
         self._rights = int(attr.qp_access_flags) & (-1 if attr.max_dest_rd_atomic else _WRITE)
 
     def accept(self, op: Operation) -> Reply:
-        is_trusted = op.route is self._trusted
-        if not is_trusted and (ignored := self._vet(op.route)):
-            return silence(ignored)
+        """With two MTUs each message needs a look, so the route is never trusted."""
+        ours, theirs = self._qp.attr.path_mtu.bytes, op.route.sender.attr.path_mtu.bytes
+        if ours == theirs:
+            return super().accept(op)
+        if broken := self._vet(op.route):
+            return silence(broken)
+        if op.length > min(ours, theirs):
+            return self._refuse(checks.PATH_MTU.broken(mtus=f"the requester has {theirs}, and {self._qp} has {ours}"))
+        return self._take(op)
+
+    def _take(self, op: Operation) -> Reply:
         try:
             if op.psn != self.psn and self._is_reliable:
                 return self._out_of_sequence(op)
-            if not is_trusted:
-                self._check_mtu(op)
             opcode = op.opcode
             reply = self._send(op) if opcode in SENDS else self._write(op) if opcode in WRITES else self._fetch(op)
         except RuleBroken as broken:
@@ -148,7 +161,7 @@ class ConnectedResponder(Responder):
         if (receive := inbox.take()) is None:
             return self._not_ready()
         try:
-            inbox.fill(receive, op.payload, may_use_cqe=True)
+            inbox.fill(receive, op.payload, 0, True)
             if op.opcode is _SEND_WITH_INV:
                 invalidate_window(self._qp, op.imm)
         except RuleBroken as broken:
@@ -164,7 +177,7 @@ class ConnectedResponder(Responder):
             return self._not_ready()
         try:
             if grant := self._open(op, _WRITE):
-                self._qp.pd.store(grant, op.remote_addr, op.payload)
+                self._qp.pd.write_remote(grant, op.remote_addr, op.payload)
         except RuleBroken as broken:
             if receive is None or not self._is_reliable:
                 self.inbox.spare = receive or self.inbox.spare
@@ -191,7 +204,7 @@ class ConnectedResponder(Responder):
         if is_read:
             return Reply(_ACKNOWLEDGED, data=data)
         self._last_atomic = Reply(_ACKNOWLEDGED, data=bytes(data))
-        self._qp.pd.store(grant, op.remote_addr, _apply_atomic(op, data))
+        self._qp.pd.write_remote(grant, op.remote_addr, _apply_atomic(op, data))
         return self._last_atomic
 
     def _open(self, op: Operation, right: int) -> Grant | None:
@@ -237,14 +250,7 @@ class ConnectedResponder(Responder):
         if qp.state is QPState.RTR and not self._is_established:
             self._is_established = True
             qp.raise_event(EventType.COMM_EST)
-        if route.sender.attr.path_mtu == attr.path_mtu:
-            self._trusted = route
         return None
-
-    def _check_mtu(self, op: Operation) -> None:
-        ours, theirs = self._qp.attr.path_mtu.bytes, op.route.sender.attr.path_mtu.bytes
-        if ours != theirs and op.length > min(ours, theirs):
-            raise checks.PATH_MTU.broken(mtus=f"the requester has {theirs}, and {self._qp} has {ours}")
 
 
 def _apply_atomic(op: Operation, old: Bytes) -> bytes:

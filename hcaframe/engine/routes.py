@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from hcaframe.abi.attributes import AHAttr
@@ -24,6 +25,8 @@ _USE_OWN_QKEY = 1 << 31
 class Route:
     """From one QP to one destination. Its attributes are what the packet headers would hold."""
 
+    is_unicast = True
+
     def __init__(self, sender: QPContext, destination: Destination) -> None:
         self.sender = sender
         self.destination = destination
@@ -31,6 +34,8 @@ class Route:
         self.source = source = sender.port
         #: Found when first needed, since the destination may not exist yet.
         self.target: Port | None = None
+        #: Set by a responder that has checked the route, for as long as nothing changes. It stands in for `deliver`.
+        self.shortcut: Callable[[Operation], Reply] | None = None
         self.source_qpn = sender.spec.qp_num
         self.dest_qpn = destination.qpn
         self.qkey = sender.attr.qkey if destination.qkey & _USE_OWN_QKEY else destination.qkey
@@ -94,6 +99,8 @@ class Route:
 
 
 class MulticastRoute(Route):
+    is_unicast = False
+
     def reaches(self, port: Port) -> bool:
         return True
 

@@ -47,6 +47,7 @@ class Transport:
             destination = Destination(qp.attr.ah_attr, qp.attr.dest_qp_num, 0)
             if self._route is None or self._route.destination != destination:
                 self._route = Route(qp, destination)
+            self._route.shortcut = None
             self._route.pkey = qp.port.pkeys[qp.attr.pkey_index]
 
     def send(self, op: Operation, is_retry: bool) -> Reply:
@@ -69,19 +70,17 @@ class Transport:
                 raise checks.ATOMIC_LENGTH.broken(entries=f"hold {length} bytes")
         op.route = route = self._route or self._route_for(op)
         op.psn = self.psn
-        op.next_psn = (self.psn + (-(-length // self._mtu) or 1)) & 0xFFFFFF
+        op.next_psn = (self.psn + ((length - 1) // self._mtu + 1 or 1)) & 0xFFFFFF
         fabric = self._fabric
         fabric.messages += 1
         if fabric.taps or fabric.faults.armed:
             return fabric.wire.carry(op, is_retry)
-        return route.deliver(op)
+        return (route.shortcut or route.deliver)(op)
 
     def land(self, op: Operation) -> None:
         """Put what a read or an atomic brought back where it belongs."""
-        if op.length <= self._qp.sender.cqe_room and op.flags & SIGNALED:
-            self._pd.check_writable(op.entries, op.length)
-        else:
-            self._pd.scatter(op.entries, op.payload)
+        in_cqe = op.length <= self._qp.sender.cqe_room and op.flags & SIGNALED
+        self._pd.scatter(op.entries, op.length, None if in_cqe else op.payload)
 
     def _execute_locally(self, op: Operation) -> Reply:
         op.next_psn = self.psn

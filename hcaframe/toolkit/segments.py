@@ -49,11 +49,12 @@ class Atomic(Segment, size=16):
     compare = uint(0x08, 8, doc="0 in a fetch-and-add")
 
 
+# The core has checked the widths of whatever a request brings.
 #: `pack_data(byte_count, lkey, addr)` and `read_data(buffer, at)`. What is read is an `Entry`.
-pack_data = DataSegment.packer()
+pack_data = DataSegment.packer(checked=False)
 read_data = DataSegment.reader()
 #: `write_remote(window, at, raddr, rkey)` and `read_remote(buffer, at)`.
-write_remote = RemoteAddress.writer(whole=True)
+write_remote = RemoteAddress.writer(whole=True, checked=False)
 read_remote = RemoteAddress.reader()
 _write_atomic = Atomic.writer()
 _read_atomic = Atomic.reader()

@@ -47,7 +47,7 @@ class MR(Handle[Region]):
 
     @property
     def length(self) -> int:
-        return self.context.end - self.context.addr
+        return self.context.length
 
     @property
     def access(self) -> Access:
@@ -56,7 +56,7 @@ class MR(Handle[Region]):
     def sge(self, offset: int = 0, length: int | None = None) -> SGE:
         """An entry from `offset`, by default to the end. The adapter checks its bounds, not this call."""
         region = self.context
-        return SGE(region.addr + offset, region.end - region.addr - offset if length is None else length, self.lkey)
+        return SGE(region.addr + offset, region.length - offset if length is None else length, self.lkey)
 
     def rereg(self, *, pd: PD | None = None, buffer: ReadableBuffer | None = None, access: int | None = None) -> None:
         """Change the PD, the buffer or the rights, and keep the keys. A refusal changes nothing."""

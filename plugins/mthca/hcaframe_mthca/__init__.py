@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from hcaframe import hookimpl
 from hcaframe.toolkit import ConfigError, Variant
@@ -11,14 +12,25 @@ from hcaframe_mthca.variants import ARBEL, SINAI, TAVOR
 
 if TYPE_CHECKING:
     from hcaframe.inspect.family import Family
+    from hcaframe.inspect.replay import Claim
     from hcaframe.uverbs.provider import Provider
 
 HCAFRAME_API = 1
+VARIANTS = [TAVOR, ARBEL, SINAI]
 
 
 @hookimpl
 def offer_variants() -> list[Variant]:
-    return [TAVOR, ARBEL, SINAI]
+    return VARIANTS
+
+
+@hookimpl
+def claim_case(case: Mapping[str, Any]) -> Claim | None:
+    if not any(variant.name == case["variant"] for variant in VARIANTS):
+        return None
+    from hcaframe_mthca.replay import CLAIMS
+
+    return CLAIMS[case["variant"]](case)
 
 
 @hookimpl

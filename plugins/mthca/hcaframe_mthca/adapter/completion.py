@@ -4,6 +4,7 @@ from abc import abstractmethod
 from typing import Any
 
 from hcaframe.toolkit import (
+    DATAGRAM_QP_TYPES,
     CompletionWriter,
     CQContext,
     CQLayout,
@@ -98,7 +99,7 @@ class OwnedEntryWriter(CompletionWriter):
         self.put(_pack_sent(qp.number, op.length, token[0], token[1], 1))
 
     def received(self, qp: Any, token: Any, op: Operation, length: int) -> None:
-        if op.destination:
+        if qp.qp_type in DATAGRAM_QP_TYPES:
             route = op.route
             packet, has_imm = _LAST_PACKETS[QPType.UD, op.opcode, False]
             imm = op.imm if has_imm else route.pkey_index << 16
@@ -114,7 +115,9 @@ class OwnedEntryWriter(CompletionWriter):
 
 
 class TavorWriter(OwnedEntryWriter):
-    consumed = 0
+    def __init__(self, cq: CQContext) -> None:
+        super().__init__(cq)
+        self.consumed = 0
 
     def consume(self, count: int) -> None:
         if self.consumed + count > self.produced:
@@ -138,7 +141,10 @@ class TavorWriter(OwnedEntryWriter):
 
 
 class ArbelWriter(OwnedEntryWriter):
-    _events = 0
+    def __init__(self, cq: CQContext) -> None:
+        super().__init__(cq)
+        self._events = 0
+        self._arm_record = cq.context.memory.window(cq.layout.extra[ARM_RECORD], ArmRecord.size)
 
     def unpolled(self) -> int:
         consumed: int = _read_counter(self.record[0:4])[0]
@@ -151,8 +157,7 @@ class ArbelWriter(OwnedEntryWriter):
         self.put_error(qp.number, status, ErrorOpcode.RECEIVE_ERROR, token[0])
 
     def take_arm_request(self) -> bool | None:
-        window = self.cq.context.memory.window(self.cq.layout.extra[ARM_RECORD], ArmRecord.size)
-        request = ArmRecord.unpack(window[0 : ArmRecord.size])
+        request = ArmRecord.unpack(self._arm_record[0 : ArmRecord.size])
         if not request.command or request.sequence != (1 + self._events) % 4:
             return None
         return request.command == ArbelCQCommand.ARM_SOLICITED

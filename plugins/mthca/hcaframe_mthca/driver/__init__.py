@@ -24,7 +24,7 @@ from hcaframe_mthca.driver.send import ArbelSendQueue, LinkedSendQueue, TavorSen
 from hcaframe_mthca.driver.sizing import MemFreeSizing, Shape, Sizing, cq_shape
 from hcaframe_mthca.driver.special import SpecialQP
 from hcaframe_mthca.options import LINEAGES, MthcaProfile
-from hcaframe_mthca.segments import SEND_OFFSET, AddressVector, Record, RecordKind
+from hcaframe_mthca.segments import SEND_OFFSET, UNIT, AddressVector, Record, RecordKind
 
 
 class MthcaDriver(Driver):
@@ -100,9 +100,10 @@ class ArbelDriver(MthcaDriver):
         return block
 
     def receive_queue(self, spec: QPSpec, ring: Ring, granted: QPCap) -> ArbelReceiveQueue:
+        if self.host.options.rq_init == "legacy":
+            return ArbelReceiveQueue(ring, granted.max_recv_sge, ring.stride // UNIT, sentinels=False)
         linked = granted if self.lineage.links_cover_grant else spec.cap
-        sentinels = self.host.options.rq_init == "sentinel"
-        return ArbelReceiveQueue(ring, granted.max_recv_sge, linked_sge=linked.max_recv_sge, sentinels=sentinels)
+        return ArbelReceiveQueue(ring, granted.max_recv_sge, 1 + linked.max_recv_sge, sentinels=True)
 
     def alloc_srq(self, spec: RQSpec) -> ArbelSharedQueue:
         ring = self.lone_ring(self.sizing.srq(spec.max_wr, spec.max_sge), RecordKind.SRQ, spec.number)
@@ -110,7 +111,7 @@ class ArbelDriver(MthcaDriver):
 
     def alloc_cq(self, spec: CQSpec) -> ArbelCompletionQueue:
         ring = self.lone_ring(cq_shape(spec.cqe), RecordKind.CQ_CONSUMER, spec.number)
-        return ArbelCompletionQueue(self, spec.number, ring, self.record(RecordKind.CQ_ARM, spec.number).view)
+        return ArbelCompletionQueue(self, spec.number, ring, self.record(RecordKind.CQ_ARM, spec.number))
 
     def alloc_ah(self, pd_num: int, attr: AHAttr) -> tuple[bytes]:
         """Each send carries a copy of the address vector."""

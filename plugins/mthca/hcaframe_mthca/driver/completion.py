@@ -1,12 +1,14 @@
 """Polling. Each entry names its WQE by address, and goes back to the adapter by its owner byte."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
 from hcaframe.toolkit import (
     NO_WC_FLAGS,
     WC,
+    Block,
     CompletionQueue,
     Driver,
     Ring,
@@ -19,6 +21,7 @@ from hcaframe.toolkit import (
 from hcaframe_mthca.driver.rings import InOrder, write_counter
 from hcaframe_mthca.segments import (
     ADDRESS_SHIFT,
+    ARM_RECORD,
     CONTROL,
     CQ_DOORBELL,
     CQE,
@@ -82,8 +85,8 @@ def _arrival(packet: int, start: bytes) -> tuple[WCOpcode, tuple[Any, ...]]:
 
 
 class OwnedEntries(CompletionQueue):
-    def __init__(self, driver: Driver, number: int, ring: Ring) -> None:
-        super().__init__(ring, ring.slots - 1)
+    def __init__(self, driver: Driver, number: int, ring: Ring, extra: Mapping[str, int] | None = None) -> None:
+        super().__init__(ring, ring.slots - 1, extra)
         self.host = driver.host
         self.qps = driver.qps
         self.number = number
@@ -170,9 +173,9 @@ class TavorCompletionQueue(OwnedEntries):
 
 
 class ArbelCompletionQueue(OwnedEntries):
-    def __init__(self, driver: Driver, number: int, ring: Ring, arm_record: memoryview) -> None:
-        super().__init__(driver, number, ring)
-        self._arm_record = arm_record
+    def __init__(self, driver: Driver, number: int, ring: Ring, arm_record: Block) -> None:
+        super().__init__(driver, number, ring, {ARM_RECORD: arm_record.addr})
+        self._arm_record = arm_record.view
         self._events = 0
 
     def hand_back(self, count: int) -> None:

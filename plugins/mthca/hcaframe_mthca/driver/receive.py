@@ -1,5 +1,7 @@
 """Writing receives, to a QP's own ring or to an SRQ."""
 
+from collections import deque
+
 from hcaframe.toolkit import TERMINATOR, Host, ReceiveQueue, RecvWR, Ring, write_entries
 from hcaframe_mthca.driver.rings import InOrder, link_in_a_circle, set_column, write_counter
 from hcaframe_mthca.options import LINEAGES
@@ -25,7 +27,6 @@ _SIZE_WORD = Link.next_size.offset
 _SIZE_WORDS = [Link.pack(dbd=1, next_size=size)[_SIZE_WORD:] for size in range(1 << Link.next_size.width)]
 _write_address = Link.writer("next_address", "next_opcode")
 _write_free = FreeLink.writer()
-_read_free = FreeLink.reader()
 _pack_doorbell = TavorReceiveDoorbell.packer()
 
 
@@ -92,9 +93,9 @@ class TavorReceiveQueue(InOrder, _RingsDoorbells):
 class ArbelReceiveQueue(InOrder, _WritesRecord):
     """The links never change, so a shorter list ends with the terminator."""
 
-    def __init__(self, ring: Ring, max_sge: int, *, linked_sge: int, sentinels: bool) -> None:
+    def __init__(self, ring: Ring, max_sge: int, size: int, *, sentinels: bool) -> None:
         super().__init__(ring, max_sge)
-        ring.fill(Link.pack(next_size=1 + linked_sge) + Control.pack() + _terminators(ring) * sentinels)
+        ring.fill(Link.pack(next_size=size) + Control.pack() + _terminators(ring) * sentinels)
         link_in_a_circle(ring)
 
     def reset(self) -> None:
@@ -112,30 +113,32 @@ class SharedQueue(ReceiveQueue):
 
     def __init__(self, ring: Ring, max_sge: int) -> None:
         super().__init__(ring, ring.slots - 1, max_sge)
-        self.first_free = 0
-        self.last_free = ring.slots - 1
+        #: The list itself. The real drivers have only the copy in the ring.
+        self.free = deque(range(ring.slots))
         following = range(1, ring.slots)
         ring.fill(bytes(BODY) + _terminators(ring))
         set_column(ring, Link.next_address.offset, [*(slot * ring.stride | _RECEIVE for slot in following), 0])
         set_column(ring, CONTROL + FreeLink.next_free.offset, [*following, _END_OF_LIST], "<")
 
+    @property
+    def first_free(self) -> int:
+        return self.free[0]
+
     def write(self, wr: RecvWR) -> None:
-        view, slot = self.ring.window, self.first_free
-        at = slot * self.ring.stride
-        write_entries(view, at + BODY, wr.sg_list, self.max_sge)
+        slot = self.free.popleft()
+        write_entries(self.ring.window, slot * self.ring.stride + BODY, wr.sg_list, self.max_sge)
         self.wr_ids[slot] = wr.wr_id
-        (self.first_free,) = _read_free(view[at + CONTROL : at + BODY])
 
     def retire(self, address: int) -> int:
         """Put the WQE at `address` at the end of the free list, and return its `wr_id`."""
         view, stride = self.ring.window, self.ring.stride
         slot = address // stride
         wr_id = self.wr_ids[slot]
-        last = self.last_free * stride
+        last = self.free[-1] * stride
         _write_free(view, last + CONTROL, slot)
         _write_address(view, last, slot * stride >> ADDRESS_SHIFT, _RECEIVE)
         _write_free(view, slot * stride + CONTROL, _END_OF_LIST)
-        self.last_free = slot
+        self.free.append(slot)
         self.tail += 1
         return wr_id
 

@@ -26,6 +26,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--require-traffic", is_flag=True, help="Fail if no message crossed the model.")
 @click.option("--json", "report", type=_FILE, help="Write the violations and a summary to this file.")
 @click.option("--pcap", type=_FILE, help="Write the fabric's packets to this file.")
+@click.option("-v", "--verbose", is_flag=True, help="Say why each refused verb was refused.")
 @click.argument("program", metavar="[--] COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def command(
     driver: str | None,
@@ -35,6 +36,7 @@ def command(
     require_traffic: bool,
     report: Path | None,
     pcap: Path | None,
+    verbose: bool,
     program: tuple[str, ...],
 ) -> None:
     """Run an unmodified libibverbs program, and all its children, on the model.
@@ -46,7 +48,8 @@ def command(
         check_system()
         from hcaframe.uverbs.session import run  # Only Linux can import this.
 
-        outcome = run(program, config, config.select_devices(driver, options), report=report, pcap=pcap)
+        devices = config.select_devices(driver, options)
+        outcome = run(program, config, devices, report=report, pcap=pcap, verbose=verbose)
     except CannotRun as obstacle:
         _fail(125, printable(str(obstacle)))
     if outcome.returncode < 0:

@@ -140,8 +140,9 @@ class Poller:
             self._bus.end_burst()
         if len(recent) > len(woken):
             self._revisit(recent, woken, now)
-        bells.owe_all()
-        self._is_owing = self._is_owing or bells.owed > 0
+        if woken:
+            bells.owe_all()
+            self._is_owing = self._is_owing or bells.owed > 0
         self._last_work = monotonic()
 
     def _revisit(self, recent: dict[QPContext, float], woken: list[QPContext], now: float) -> None:

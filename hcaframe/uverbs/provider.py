@@ -52,6 +52,8 @@ class Provider(ABC):
     A method is given the vendor's tail of a command as ``request``, and returns the vendor's tail of the response,
     which is cut or padded with zeros to what the program has room for. Both come from an untrusted program: refuse
     nonsense with ``VerbsError``. The engine has already checked the generic part against the profile.
+
+    ``context.memory`` is that of the process whose command is being served, so open windows only during a command.
     """
 
     #: The driver's ABI version in sysfs, which the provider checks.

@@ -1,12 +1,15 @@
-"""What `hcaframe run` needs of the system, and what to tell a user who lacks it. This imports anywhere."""
+"""What `hcaframe run` needs of the system and of a variant, and what to tell a user who lacks it. This imports anywhere."""
 
 import errno
 import os
 import platform
 import sys
 
-from hcaframe.errors import HcaError
+from hcaframe.errors import ConfigError, HcaError
+from hcaframe.registry import installed
+from hcaframe.toolkit.variant import Variant
 from hcaframe.uverbs.control import RUN_VARIABLE
+from hcaframe.uverbs.provider import Provider
 
 _NESTED = "this is already inside a `hcaframe run`, and runs cannot nest; start the command directly"
 _FORBIDDEN = (
@@ -25,6 +28,13 @@ def check_system() -> None:
         raise CannotRun("`hcaframe run` needs Linux; use a Linux container or VM. The Python API works here")
     if platform.machine() not in ("x86_64", "aarch64") or sys.maxsize < 1 << 32:
         raise CannotRun(f"`hcaframe run` needs a 64-bit Python on x86-64 or aarch64, and this is {platform.machine()}")
+
+
+def provider_for(variant: Variant) -> type[Provider]:
+    provider: type[Provider] | None = installed().hook.open_uverbs(variant=variant)
+    if provider is None:
+        raise ConfigError(f"{variant.name} cannot run real programs: its plugin has no `open_uverbs` for it")
+    return provider
 
 
 def explain_refusal(number: int) -> CannotRun:

@@ -10,26 +10,32 @@ from pathlib import Path
 from hcaframe.config import Config, Selection
 from hcaframe.engine.fabric import Fabric
 from hcaframe.engine.hca import Hca
-from hcaframe.errors import ConfigError, unknown
-from hcaframe.registry import installed
+from hcaframe.errors import ConfigError, HcaError, unknown
 from hcaframe.uverbs import cm
 from hcaframe.uverbs.bridge import Bridge
 from hcaframe.uverbs.control import RUN_VARIABLE, Control
-from hcaframe.uverbs.provider import Provider
+from hcaframe.uverbs.linux import procfs
+from hcaframe.uverbs.linux.seccomp import Call
 from hcaframe.uverbs.report import Outcome, Reporter, say
-from hcaframe.uverbs.requirements import CannotRun
+from hcaframe.uverbs.requirements import CannotRun, provider_for
 
 MAX_DEVICES = 32
 
 
 def run(
-    command: Sequence[str], config: Config, selections: Sequence[Selection], *, report: Path | None, pcap: Path | None
+    command: Sequence[str],
+    config: Config,
+    selections: Sequence[Selection],
+    *,
+    report: Path | None,
+    pcap: Path | None,
+    verbose: bool,
 ) -> Outcome:
     """Run `command` with one device for each selection. This takes over the process's signals and children."""
     if len(selections) > MAX_DEVICES:
         raise ConfigError(f"{config.path}: there are {len(selections)} devices, and the limit is {MAX_DEVICES}")
     fabric = Fabric(config.seed)
-    devices = {Hca(fabric, s.profile, s.variant.adapter, s.options): _provider(s) for s in selections}
+    devices = {Hca(fabric, s.profile, s.variant.adapter, s.options): provider_for(s.variant) for s in selections}
     reporter = Reporter(fabric)
     for fault in config.faults():
         if fault.device not in (None, *(names := [hca.name for hca in devices])):
@@ -48,17 +54,17 @@ def run(
             cm.install(bridge)
         except OSError as failure:
             raise CannotRun(f"cannot set the run up: {failure}") from None
+        if verbose:
+            bridge.supervisor.on_refusal = _explain
         outcome = reporter.conclude(bridge.run(command, _environment()))
         if report_file:
             json.dump(outcome.as_json(), report_file, indent=2)
     return outcome
 
 
-def _provider(selection: Selection) -> type[Provider]:
-    provider: type[Provider] | None = installed().hook.open_uverbs(variant=selection.variant)
-    if provider is None:
-        raise ConfigError(f"{selection.variant.name} cannot run real programs: its plugin has no `open_uverbs` for it")
-    return provider
+def _explain(call: Call, refusal: Exception) -> None:
+    if isinstance(refusal, HcaError):
+        say(f"{procfs.describe(call.tid)} was refused: {refusal}")
 
 
 def _environment() -> dict[bytes, bytes]:

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from attrs import define, frozen
 
-from hcaframe.errors import VerbsError, invalid, unsupported
+from hcaframe.errors import invalid, unsupported
 from hcaframe.uverbs import wire
 from hcaframe.uverbs.cstruct import CStruct
 from hcaframe.uverbs.linux.seccomp import Call
+from hcaframe.uverbs.linux.syscalls import error
 
 Spec = TypeVar("Spec")
 Layout = TypeVar("Layout")
@@ -52,7 +53,7 @@ class Request:
 
     def check_sizes(self) -> None:
         if len(self.core) < self.command.takes.sizeof() or self.core_room.size < _size(self.command.gives):
-            raise VerbsError(errno.ENOSPC, "the command, or the room for its response, is too short")
+            raise error(errno.ENOSPC)  # libibverbs provokes this to learn whether it may use ioctls.
 
     def asking(self, provider: Callable[[Spec, bytes], tuple[Layout, bytes]]) -> Callable[[Spec], Layout]:
         """The engine's `lay_out`, from one of a provider's `create_` methods."""

@@ -35,7 +35,8 @@ def create_wq(device: OpenDevice, command: wire.CreateWq, request: Request) -> w
     lay_out = request.asking(device.provider.create_wq)
     wq = device.context.create_wq(pd, cq, command.max_wr, command.max_sge, command.create_flags, lay_out)
     handle = device.add(wq, command.user_handle)
-    return wire.WqResponse(handle=handle, max_wr=wq.layout.max_wr, max_sge=wq.layout.max_sge, wqn=wq.number)
+    # As Linux does, echo the sizes: programs pass them in again, and those granted may be past the device's limits.
+    return wire.WqResponse(handle=handle, max_wr=command.max_wr, max_sge=command.max_sge, wqn=wq.number)
 
 
 def modify_wq(device: OpenDevice, command: wire.ModifyWq, _request: Request) -> None:

@@ -4,10 +4,11 @@ import errno
 import socket
 
 from hcaframe.engine.port import Port
-from hcaframe.errors import VerbsError, invalid, require_range
+from hcaframe.errors import invalid, require_range
 from hcaframe.uverbs import sysfs, wire
 from hcaframe.uverbs.commands import COMMANDS
 from hcaframe.uverbs.device import OpenDevice
+from hcaframe.uverbs.linux.syscalls import error
 from hcaframe.uverbs.transport import Ioctl
 
 _DEVICE, _PD, _CQ, _QP, _SRQ, _AH, _MR, _MW, _FLOW, _XRCD, _TABLE, _WQ = 0, 1, *range(3, 13)
@@ -24,7 +25,7 @@ _HAVE_COMMANDS = {
 def serve(device: OpenDevice, ioctl: Ioctl) -> None:
     key = ioctl.object_id, ioctl.method_id
     if key in _HAVE_COMMANDS:
-        raise VerbsError(errno.EPROTONOSUPPORT, "use the command")
+        raise error(errno.EPROTONOSUPPORT)
     if key in _METHODS:
         _METHODS[key](device, ioctl)
     else:
@@ -51,7 +52,7 @@ def _query_gid_entry(device: OpenDevice, ioctl: Ioctl) -> None:
     _refuse_flags(ioctl.read(2))
     require_range("the GID index", index, sysfs.gid_table_length(port) - 1)
     if index >= len(port.gids):
-        raise VerbsError(errno.ENODATA, f"{port} has no GID at index {index}")
+        raise error(errno.ENODATA)
     ioctl.write(3, _gid_entry(port, index))
 
 

@@ -115,6 +115,7 @@ def _granted(qp: QPContext) -> wire.Cap:
 
 
 def _address(path: wire.Path | wire.CreateAh) -> AHAttr:
+    path.flow_label &= 0xFFFFF  # Drivers cut it too, and UCX passes all ones.
     route: dict[str, Any] = {"grh": GlobalRoute(**_pick(path, _ROUTE_FIELDS))} if path.is_global else {}
     return AHAttr(**_pick(path, _LOCAL_FIELDS), **route)
 

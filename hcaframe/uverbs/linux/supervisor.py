@@ -42,6 +42,8 @@ class Supervisor:
         self.closes = CloseWatch(self.loop)
         #: Entered for each write, ioctl and close of a device file, and left before the program goes on.
         self.around_command: Callable[[], AbstractContextManager[None]] = nullcontext
+        #: Told of each call that a handler refuses with an errno.
+        self.on_refusal: Callable[[Call, Exception], None] = lambda call, refusal: None
         self._warn = warn
         self._restarter = Restarter(self._must_restart)
         self.family = Family(self.loop, self._restarter.on_stop, warn)
@@ -99,7 +101,9 @@ class Supervisor:
             self._handlers[call.number](call)
         except Exception as failure:
             number = getattr(failure, "errno", None)
-            if not number:
+            if number:
+                self.on_refusal(call, failure)
+            else:
                 self._warn(f"internal error; the program's call fails with EIO\n{traceback.format_exc()}")
             call.fail(number or errno.EIO)
 

@@ -9,6 +9,7 @@ import pytest
 from hcaframe import QPState
 from hcaframe.inspect.replay.cases import inputs_of, read_cases
 from hcaframe.inspect.replay.player import Player
+from hcaframe_mthca.segments import HEADER_SLOT
 from tests.mthca.pair import SOURCE, Pair, outcomes
 
 VECTORS = Path(__file__).parent.parent / "vectors"
@@ -24,6 +25,14 @@ LEFT_OUT = [
     *((file, name) for file in ("tavor", "arbel") for name, case in cases(file).items() if case.get("quirks")),
     *(("kernel-mthca-special-qp", f"{variant}-qp1-refusals") for variant in ("tavor", "arbel")),
 ]
+
+
+def recorded(steps, name, size):
+    """The bytes that the real driver left in a ring."""
+    ring = bytearray(size)
+    for offset, data in (change for step in steps for change in step[name]):
+        ring[offset : offset + len(data) // 2] = bytes.fromhex(data)
+    return ring
 
 
 def play_posts(case, steps):
@@ -65,9 +74,7 @@ def receive_into_a_recorded_ring(variant, case):
     pair = Pair(variant, slots=case["layout"]["rq"]["slots"], sge=case["granted"]["max_recv_sge"])
     ring = pair.b.queues.rq.ring
     assert ring.stride == case["layout"]["rq"]["stride"]
-    ring.fill(b"")
-    for offset, data in case["steps"][0]["rq"]:
-        ring.view[offset : offset + len(data) // 2] = bytes.fromhex(data)
+    ring.view[:] = recorded(case["steps"][:1], "rq", len(ring.view))
     pair.receive(16)
     pair.send(16)
     return pair
@@ -83,3 +90,15 @@ def test_only_sinai_rejects_the_rings_from_before_the_change(variant, name):
         assert outcomes(pair.received) == [(0, "SUCCESS")]
         assert pair.memory[:16] == SOURCE[:16]
         assert not pair.broken_rules
+
+
+@pytest.mark.parametrize("variant", ["tavor", "arbel"])
+def test_the_special_qp_request_before_a_refused_one_is_linuxs_to_the_byte(variant):
+    case = cases("kernel-mthca-special-qp")[f"{variant}-qp1-refusals"]
+    steps = case["steps"][:2]
+    results, ours, _ = play_posts(case, steps)
+    assert (results[1]["bad_wr"], results[1]["doorbell"]) == (1, steps[1]["doorbell"])
+    for name, stride in (("sq", case["layout"]["sq"]["stride"]), ("headers", HEADER_SLOT)):
+        theirs = recorded(steps, name, len(ours[name]))
+        # Only the refused request's own slot differs.
+        assert theirs[:stride] + theirs[2 * stride :] == ours[name][:stride] + ours[name][2 * stride :]

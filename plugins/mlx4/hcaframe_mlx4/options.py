@@ -22,9 +22,9 @@ def firmware_numbers(version: str) -> tuple[int, ...]:
     return numbers
 
 
-def _limit(default: int, doc: str, lowest: int) -> int:
-    """A limit that firmware reports. It can be lowered, but not raised."""
-    return option(default, doc, validator=[validators.ge(lowest), validators.le(default)])
+def _limit(default: int, doc: str, lowest: int, highest: int) -> int:
+    """A limit that firmware reports. The highest value is what the formats can count."""
+    return option(default, doc, validator=[validators.ge(lowest), validators.le(highest)])
 
 
 @frozen(kw_only=True)
@@ -37,10 +37,10 @@ class Mlx4Options(Options):
     blueflame: bool = option(True, "offer the BlueFlame register, which only rdma-core uses")
     cqe_size: Literal[32, 64, 128] = option(32, "bytes in a CQ's slot")
     check_stores: bool = option(False, "look at the send ring after each store, as the prefetcher may; slow")
-    max_wqes: int = _limit(16384, "the most blocks in a ring", 64)
-    max_sq_sg: int = _limit(62, "the most entries in a send", 3)
-    max_rq_sg: int = _limit(32, "the most entries in a receive", 1)
-    max_sq_desc_sz: int = _limit(LONGEST_WQE, "the most bytes in a send WQE", 256)
+    max_wqes: int = _limit(16384, "the most blocks in a ring", 8, 1 << 15)
+    max_sq_sg: int = _limit(62, "the most entries in a send", 3, 62)
+    max_rq_sg: int = _limit(32, "the most entries in a receive", 1, 64)
+    max_sq_desc_sz: int = _limit(LONGEST_WQE, "the most bytes in a send WQE", 256, LONGEST_WQE)
 
     @property
     def has_nec(self) -> bool:

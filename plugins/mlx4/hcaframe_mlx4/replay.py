@@ -37,6 +37,7 @@ class Mlx4Claim(Claim):
         variant = CONNECTX if self._is_kernel else CONNECTX3
         defaults = Mlx4Options(**variant.defaults)  # type: ignore[arg-type]
         options = {name: self.told(f"device.{name}", getattr(defaults, name)) for name in _OPTIONS}
+        options["max_rq_sg"] = self.told("device.max_sge", options["max_rq_sg"])
         options["blueflame"] = self.told("device.blueflame", False)
         register = 2 * BLUEFLAME_BUFFER
         if options["blueflame"] and self.told("device.bf_reg_size", register) != register:

@@ -70,6 +70,8 @@ class CreateQP(CStruct):
 class Mlx4Provider(Provider):
     abi_version = 4
     file_size = BLUEFLAME + _PAGE
+    #: Else libmlx4 asks the host's neighbour table for each address handle's MAC, and the model's ports are not in it.
+    ip_based_gids = False
 
     def get_context(self, request: bytes) -> bytes:
         options = self.context.options

@@ -1,0 +1,113 @@
+"""Reads a whole log: headings with their dumps, dumps without headings, and the lines that sum them up."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
+from typing import BinaryIO
+
+from hcaframe.inspect.decode.findings import Finding, Problem
+from hcaframe.inspect.decode.headed import Failure, Reading, Section, untangle
+from hcaframe.inspect.decode.headless import read_headless
+from hcaframe.inspect.decode.log import REACH, Page, pages
+from hcaframe.inspect.decode.summaries import SUMMARIES
+from hcaframe.inspect.entries import Cqe
+from hcaframe.inspect.family import Family
+
+#: How many processes may print their dumps through one another.
+_MOST_TANGLED = 16
+#: A line counts as the echo of a dump that is at most this many dumps, and this many lines, before it.
+_ECHO_DUMPS, _ECHO_LINES = 64, 500
+
+
+def scan(log: BinaryIO, families: Sequence[Family], start: bytes = b"") -> Iterator[Finding | Problem]:
+    """Everything in `log`, in its order; `start` is what has been read of it. Memory does not grow with the log."""
+    heading_printers = {phrase.printer for family in families for phrase in family.phrases if phrase.heads}
+    return _without_echoes(_scan(pages(log, start), families), heading_printers)
+
+
+def _scan(log: Iterable[Page], families: Sequence[Family]) -> Iterator[Finding | Problem]:
+    for page in log:
+        found = [*_dumps(page.text, families), *_summaries(page.text, families)]
+        for item in sorted(found, key=attrgetter("start")):
+            if item.start not in page.own:
+                continue
+            line = page.line_at(item.start)
+            if isinstance(item, Reading):
+                yield Finding(line, item.printer, item.entry)
+            else:
+                yield Problem(line, item.kind, item.reason)
+
+
+def _summaries(text: bytes, families: Sequence[Family]) -> Iterator[Reading]:
+    for phrase in (*SUMMARIES, *(phrase for family in families for phrase in family.phrases if not phrase.heads)):
+        for match in phrase.find(text):
+            if (claim := phrase.claim(match)) and claim.failed:
+                yield Reading(match.start(), match.end(), phrase.printer, claim)
+
+
+def _sections(text: bytes, families: Sequence[Family]) -> list[Section]:
+    headings = [
+        (match, family, phrase)
+        for family in families
+        for phrase in family.phrases
+        if phrase.heads
+        for match in phrase.find(text)
+    ]
+    headings.sort(key=lambda heading: heading[0].start())
+    stops = [match.start() for match, _, _ in headings[1:]] + [len(text)]
+    sections = []
+    for (match, family, phrase), stop in zip(headings, stops, strict=False):
+        start, end = match.span()
+        sections.append(Section(start, end, text[end : min(stop, end + REACH)], family, phrase, phrase.claim(match)))
+    return sections
+
+
+def _dumps(text: bytes, families: Sequence[Family]) -> Iterator[Reading | Failure]:
+    sections = _sections(text, families)
+    position = index = 0
+    last = None
+    while True:
+        stop = sections[index].start if index < len(sections) else len(text)
+        for found in read_headless(text[position:stop], families, last):
+            yield found._replace(start=position + found.start)
+        if index == len(sections):
+            return
+        last = sections[index].read()
+        count, entries = 1, [last]
+        if isinstance(last, Failure) or last.end == sections[index].end:
+            count, entries = untangle(sections[index : index + _MOST_TANGLED]) or (count, entries)
+        yield from entries
+        position = entries[-1].end
+        index += count
+
+
+def _without_echoes(items: Iterable[Finding | Problem], heading_printers: set[str]) -> Iterator[Finding | Problem]:
+    """Drop each line that only repeats a dump nearby: a library dumps the CQE, and then its caller complains too."""
+    # For each recent dump, the printers that have spoken of it.
+    recent: deque[tuple[int, Cqe, set[str]]] = deque(maxlen=_ECHO_DUMPS)
+    held: Finding | None = None  # a line may also come just before its dump
+
+    def is_echo(line: Finding, cqe: Cqe) -> bool:
+        for at, dumped, printers in recent:
+            if line.printer not in printers and abs(line.line - at) <= _ECHO_LINES and cqe.agrees_with(dumped):
+                printers.add(line.printer)
+                return True
+        return False
+
+    for item in items:
+        cqe = item.entry if isinstance(item, Finding) and isinstance(item.entry, Cqe) else None
+        is_line = isinstance(item, Finding) and cqe is not None and cqe.data is None
+        if isinstance(item, Finding) and cqe:
+            if is_line and is_echo(item, cqe):
+                continue
+            if not is_line or item.printer in heading_printers:
+                recent.appendleft((item.line, cqe, {item.printer} if is_line else set()))
+        if held and isinstance(held.entry, Cqe) and (is_line or not is_echo(held, held.entry)):
+            yield held
+        held = item if is_line and isinstance(item, Finding) else None
+        if not is_line:
+            yield item
+    if held:
+        yield held

@@ -1,0 +1,68 @@
+"""Sentences that programs print about a failed completion, and how to find one that has been wrapped and quoted."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, Literal
+
+from hcaframe.abi.enums import QPType
+from hcaframe.inspect.entries import Cqe
+
+# A line break may bring any prefix with it.
+_GAP = r"(?:[\s>|]++| *+\n(?s:.){0,160}?(?<![0-9a-z]))"
+_PLACEHOLDER = re.compile(r"\{(\w+)([:=])(\w+)\}")
+_NUMBERS = {"d": (r"\d{1,10}+", 10), "x": (r"[0-9a-f]{1,16}+", 16), "b": (r"[0-9a-f]{2}", 16)}
+
+
+class Phrase:
+    """One line of a printer's, as a lower-case regular expression that starts with a plain word.
+
+    In `pattern`, a space stands for any break between words, and `...` for a short stretch of other text. `{qpn:x}`,
+    `{qpn:d}` and `{code:b}` read a number in hex, in decimal or as two hex digits, and `{side=requester}` sets a value
+    where the match passes through it. Other groups must not capture. `read` turns the values into what the line
+    claims; by default they are the fields of `Cqe`.
+
+    `heads` names what is dumped below the line, and `qp_type` the kind of QP that a dumped WQE comes from. With
+    `bytes_optional`, the printer sometimes dumps nothing.
+    """
+
+    def __init__(
+        self,
+        printer: str,
+        pattern: str,
+        *,
+        heads: Literal["cqe", "wqe"] | None = None,
+        qp_type: QPType = QPType.RC,
+        bytes_optional: bool = False,
+        read: Callable[..., Cqe] = Cqe,
+    ) -> None:
+        self.printer = printer
+        self.heads = heads
+        self.qp_type = qp_type
+        self.bytes_optional = bytes_optional
+        self._read = read
+        self._values: list[tuple[str, Callable[[bytes], Any]]] = []
+        # Other text never runs on into a dump, or into the next line of this kind.
+        other_text = rf"(?s:(?!0{{8}}|{pattern.split()[0]}\b).){{0,240}}?"
+        pattern = _PLACEHOLDER.sub(self._capture, pattern.replace("...", other_text))
+        self._regex = re.compile(pattern.replace(" ", _GAP).encode())
+
+    def _capture(self, placeholder: re.Match[str]) -> str:
+        name, sign, text = placeholder.groups()
+        if sign == "=":
+            constant = int(text) if text.isdigit() else text
+            self._values.append((name, lambda _: constant))
+            return "()"
+        digits, base = _NUMBERS[text]
+        self._values.append((name, partial(int, base=base)))
+        return f"({digits})"
+
+    def find(self, text: bytes) -> Iterator[re.Match[bytes]]:
+        return self._regex.finditer(text)
+
+    def claim(self, match: re.Match[bytes]) -> Cqe | None:
+        """What the line says of the completion; None if it is a bare heading."""
+        if not self._values:
+            return None
+        found = zip(self._values, match.groups(), strict=True)
+        return self._read(**{name: convert(text) for (name, convert), text in found if text is not None})

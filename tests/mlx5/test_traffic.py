@@ -130,6 +130,16 @@ def test_a_roce_v2_vector_has_the_mac_and_a_source_port_and_no_grh_bit(open_benc
     assert [(wc.byte_len, wc.wc_flags) for wc in bench.recv_cq.poll()] == [(48, WCFlags.GRH)]
 
 
+@pytest.mark.parametrize(("gid_index", "packet_type"), [(0, 0), (1, 9), (2, 0), (3, 10)])
+def test_on_ethernet_a_datagram_has_its_packet_type_for_a_service_level(open_bench, gid_index, packet_type):
+    bench = open_bench(QPType.UD, options=ETHERNET)
+    bench.receive()
+    route = hcaframe.GlobalRoute(dgid=bench.device.query_gid(1, gid_index), sgid_index=gid_index)
+    ah = bench.pd.create_ah(hcaframe.AHAttr(sl=3, grh=route))
+    bench.send(8, ah=ah, remote_qpn=bench.b.qp_num, remote_qkey=bench.b.query().qkey)
+    assert [wc.sl for wc in bench.recv_cq.poll()] == [packet_type]
+
+
 def test_a_completion_has_the_time_in_nanoseconds(bench):
     bench.receive()
     bench.device.fabric.advance(1.5)

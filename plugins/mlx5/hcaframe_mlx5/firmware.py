@@ -9,6 +9,8 @@ SCATTER_RECEIVES = "scatter_receives"
 SCATTER_RESPONSES = "scatter_responses"
 #: Not 0 if received data is padded to a whole cache line.
 END_PADDING = "end_padding_mode"
+#: Not 0 if a CQ's consumer index is never read, so that unpolled entries may be overwritten.
+IGNORE_OVERRUN = "ignore_overrun"
 
 
 def qp_modes(spec: QPSpec, *, scatter: bool, even_unsignalled: bool = False) -> dict[str, int]:

@@ -221,6 +221,14 @@ class CqeFormat(IntEnum):
     COMPRESSED = 3
 
 
+class PacketType(IntEnum):
+    """What `Cqe.sl` holds for a datagram on Ethernet. Source: UCX, ud_iface.h."""
+
+    GRH = 0
+    UDP_IPV6 = 8 | 1
+    UDP_IPV4 = 8 | 2
+
+
 class CqeTail(Segment, size=64):
     """What every CQE holds. A 128-byte entry has it in its second half. Source: rdma-core, mlx5dv.h, mlx5_cqe64."""
 
@@ -242,7 +250,7 @@ class Cqe(CqeTail):
     path_bits = bits(0x10, 22, 16)
     slid = uint(0x16, 2)
     grh = bits(0x18, 29, 28, doc="not 0 if the packet had a GRH")
-    sl = bits(0x18, 27, 24)
+    sl = bits(0x18, 27, 24, doc="for a datagram on Ethernet: 0 RoCE v1, 9 UDP over IPv6, 10 UDP over IPv4")
     src_qp = bits(0x18, 23, 0)
     headers_ok = uint(0x1C, 1)
     header_types = uint(0x1D, 1)

@@ -32,7 +32,7 @@ from hcaframe.uverbs.provider import Provider, Register
 from hcaframe_mlx5 import kernel_abi as abi
 from hcaframe_mlx5.adapter.doorbell import read_doorbell
 from hcaframe_mlx5.driver.sizing import srq_stride
-from hcaframe_mlx5.firmware import USER_INDEX, qp_modes, wq_modes
+from hcaframe_mlx5.firmware import IGNORE_OVERRUN, USER_INDEX, qp_modes, wq_modes
 from hcaframe_mlx5.segments import (
     ARM_REQUEST,
     BLOCK,
@@ -132,9 +132,12 @@ class Mlx5Provider(Provider):
         ArmRequest.pack_into(self.context.memory.window(command.db_addr + ARM_REQUEST, ArmRequest.size), 0, sequence=3)
         return layout, bytes(abi.Number(number=spec.number))
 
+    def ignore_overrun(self, layout: CQLayout) -> CQLayout:
+        return evolve(layout, extra={IGNORE_OVERRUN: True})
+
     def resize_cq(self, cq: CQContext, cqe: int, request: bytes) -> CQLayout:
         command = abi.ResizeCq.unpack(request)
-        return _cq_layout(cqe, command.buf_addr, command.cqe_size, cq.layout.ring.record)
+        return evolve(_cq_layout(cqe, command.buf_addr, command.cqe_size, cq.layout.ring.record), extra=cq.layout.extra)
 
     def create_qp(self, spec: QPSpec, request: bytes) -> tuple[QPLayout, bytes]:
         command = abi.CreateQp.unpack(request)

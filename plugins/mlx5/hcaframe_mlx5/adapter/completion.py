@@ -10,9 +10,11 @@ from hcaframe.toolkit import (
     CompletionWriter,
     CQContext,
     CQLayout,
+    GidType,
     Opcode,
     Operation,
     QPContext,
+    Route,
     RuleBroken,
     WCStatus,
     WQContext,
@@ -21,13 +23,16 @@ from hcaframe.toolkit import (
 )
 from hcaframe_mlx5 import rules
 from hcaframe_mlx5.adapter.records import count_in, describe
-from hcaframe_mlx5.firmware import USER_INDEX
-from hcaframe_mlx5.segments import ARM_REQUEST, ArmRequest, Cqe, CqeFormat, CqeOpcode, CqeTail, ErrorCqe
+from hcaframe_mlx5.firmware import IGNORE_OVERRUN, USER_INDEX
+from hcaframe_mlx5.segments import ARM_REQUEST, ArmRequest, Cqe, CqeFormat, CqeOpcode, CqeTail, ErrorCqe, PacketType
 
-_pack_sent = Cqe.packer("user_index", "byte_count", "timestamp", "wqe_opcode", "qpn", "wqe_counter", "format", "owner")
+_pack_sent = Cqe.packer(
+    "user_index", "byte_count", "timestamp", "wqe_opcode", "qpn", "wqe_counter", "format", "owner", checked=False
+)
 _pack_received = Cqe.packer(
     *("path_bits", "slid", "grh", "sl", "src_qp", "user_index", "imm", "byte_count", "timestamp"),
     *("qpn", "wqe_counter", "opcode", "format", "solicited", "owner"),
+    checked=False,
 )
 _RESPONDER_OPCODES = {
     Opcode.SEND: CqeOpcode.RESP_SEND.value,
@@ -38,6 +43,7 @@ _RESPONDER_OPCODES = {
 _RESP_SEND, _RESP_WR_IMM = CqeOpcode.RESP_SEND.value, CqeOpcode.RESP_WR_IMM.value
 #: The only vendor syndrome that is known to go with a status, whatever the cause.
 _VENDOR_SYNDROMES = {WCStatus.RETRY_EXC_ERR: 0x81}
+_IPV4_MAPPED = bytes(10) + b"\xff\xff"
 _ENTRIES_CHECKED = 256
 _HALF = Cqe.size // 2
 
@@ -56,6 +62,8 @@ class Mlx5CompletionWriter(CompletionWriter):
         self._check_marked_invalid()
 
     def room(self) -> int:
+        if self.cq.layout.extra.get(IGNORE_OVERRUN):
+            return self.slots
         # At first the record is read sooner than room demands, so that a wrong one is named early.
         return min(self.cq.layout.cqe - self._unpolled(), self._produced + 1)
 
@@ -84,7 +92,7 @@ class Mlx5CompletionWriter(CompletionWriter):
             route.dlid_path_bits,
             route.slid,
             route.is_global,
-            route.sl,
+            route.sl if op.destination is None else _datagram_sl(route),
             route.source_qpn,
             _srq_number(qp) if name is None else name,
             route.pkey_index if code == _RESP_SEND else op.imm,
@@ -182,6 +190,15 @@ class Mlx5CompletionWriter(CompletionWriter):
             if opcode != CqeOpcode.INVALID and not owner:
                 self.cq.report(rules.CQ_INVALID.broken(entry=f"{number} reads as {CqeTail.opcode.show(opcode)}"))
                 return
+
+
+def _datagram_sl(route: Route) -> int:
+    """On Ethernet the field says which headers the packet had, and so how to read the 40 bytes before the data."""
+    if route.gid_type is GidType.IB:
+        return route.sl
+    if route.gid_type is GidType.ROCE_V1:
+        return PacketType.GRH
+    return PacketType.UDP_IPV4 if route.sgid.startswith(_IPV4_MAPPED) else PacketType.UDP_IPV6
 
 
 def _srq_number(qp: QPContext | WQContext) -> int:

@@ -46,7 +46,7 @@ if TYPE_CHECKING:
 #: How to read a CQE: the method, and the CQE's opcode and format.
 _Kind: TypeAlias = tuple[Callable[["Mlx5CompletionQueue", int, int, int], WC], int, int]
 
-_pack_counter = Counter.packer()
+_pack_counter = Counter.packer(checked=False)
 _read_sent = Cqe.reader("user_index", "byte_count", "timestamp", "wqe_opcode", "qpn", "wqe_counter")
 _read_received = Cqe.reader(
     "path_bits", "slid", "grh", "sl", "src_qp", "user_index", "imm", "byte_count", "timestamp", "qpn", "wqe_counter"

@@ -4,9 +4,9 @@ from hcaframe.toolkit import TERMINATOR, ReceiveQueue, RecvWR, Ring, pack_data, 
 from hcaframe_mlx5.driver.sizing import Shape
 from hcaframe_mlx5.segments import Counter, SrqNext
 
-_pack_counter = Counter.packer()
+_pack_counter = Counter.packer(checked=False)
 _read_link = SrqNext.reader("next_index")
-_write_link = SrqNext.writer("next_index")
+_write_link = SrqNext.writer("next_index", checked=False)
 
 
 class Mlx5ReceiveQueue(ReceiveQueue):

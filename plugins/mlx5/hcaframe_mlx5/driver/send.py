@@ -45,13 +45,13 @@ from hcaframe_mlx5.segments import (
 #: Gives the control segment's last word, and the segments that stand between it and the data.
 _Lead: TypeAlias = Callable[[SendWR], tuple[int, bytes]]
 
-_pack_control = ControlWithMode.packer("index", "opcode", "qpn", "ds", "mode", "imm")
-_pack_counter = Counter.packer()
-_pack_remote = RemoteAddress.packer()
-_pack_atomic = Atomic.packer()
+_pack_control = ControlWithMode.packer("index", "opcode", "qpn", "ds", "mode", "imm", checked=False)
+_pack_counter = Counter.packer(checked=False)
+_pack_remote = RemoteAddress.packer(checked=False)
+_pack_atomic = Atomic.packer(checked=False)
 _write_addend = Atomic.writer("swap_add")
-_write_target = AddressVector.writer("qkey", "extended", "dest_qpn")
-_pack_inline = InlineHeader.packer()
+_write_target = AddressVector.writer("qkey", "extended", "dest_qpn", checked=False)
+_pack_inline = InlineHeader.packer(checked=False)
 _UMR = int(WireOpcode.UMR)
 _NO_LEAD = (0, b"")
 

@@ -46,7 +46,8 @@ def send_shape(qp_type: QPType, cap: QPCap, max_blocks: int) -> Shape:
         stride=BLOCK,
         max_wr=size // largest,
         max_sge=cap.max_send_sge,
-        max_inline=max(largest - overhead - _INLINE_HEADER, 0),
+        # With no room for data at all, libmlx5 reports -4. No request to such a QP may have an entry.
+        max_inline=(largest - overhead - _INLINE_HEADER) % (1 << 32),
     )
 
 

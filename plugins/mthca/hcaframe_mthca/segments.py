@@ -33,6 +33,9 @@ HEADER_SLOT = 72
 #: Each port's share of the adapter's GID table.
 GIDS_PER_PORT = 32
 
+#: For the codecs of bytes that come back with every lap of a ring: looking them up is quicker than working them out.
+recurring = lru_cache(maxsize=8192)
+
 
 class WireOpcode(IntEnum):
     NOP = 0x00
@@ -113,9 +116,9 @@ class Link(Segment, size=8):
     next_size = bits(0x04, 5, 0, doc="in 16-byte units; 0 ends the chain")
 
 
-#: `pack_link(*fields)` and `read_link(eight_bytes)`. Links recur with every lap of a ring, so both remember.
-pack_link = lru_cache(maxsize=8192)(Link.packer())
-read_link = lru_cache(maxsize=8192)(Link.reader())
+#: `pack_link(*fields)` and `read_link(eight_bytes)`.
+pack_link = recurring(Link.packer())
+read_link = recurring(Link.reader())
 
 
 class Control(Segment, size=8):

@@ -28,13 +28,14 @@ from hcaframe_mthca.segments import (
     TavorCQDoorbell,
     TavorReceiveDoorbell,
     TavorSendDoorbell,
+    recurring,
 )
 
 _DOORBELL_SIZE = TavorSendDoorbell.size
 _CONSUME = TavorCQCommand.CONSUME.value
-_read_tavor_send = TavorSendDoorbell.reader()
-_read_tavor_receive = TavorReceiveDoorbell.reader()
-_read_tavor_cq = TavorCQDoorbell.reader()
+_read_tavor_send = recurring(TavorSendDoorbell.reader())
+_read_tavor_receive = recurring(TavorReceiveDoorbell.reader())
+_read_tavor_cq = recurring(TavorCQDoorbell.reader())
 _read_arbel_send = ArbelSendDoorbell.reader()
 
 

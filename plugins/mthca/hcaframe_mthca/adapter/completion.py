@@ -52,8 +52,8 @@ _LAST_PACKETS = {
     for opcode, packets in _PACKETS.items()
     for is_long in (False, True)
 }
-_pack_sent = CQE.packer("qpn", "byte_count", "wqe_address", "opcode", "is_send")
-_pack_received = CQE.packer("qpn", "imm", "byte_count", "wqe_address", "opcode")
+_pack_sent = CQE.packer("qpn", "byte_count", "wqe_address", "opcode", "is_send", checked=False)
+_pack_received = CQE.packer("qpn", "imm", "byte_count", "wqe_address", "opcode", checked=False)
 _pack_datagram = CQE.packer(
     "qpn", "imm", "byte_count", "wqe_address", "opcode", "source_qpn", "sl", "has_grh", "path_bits", "slid"
 )
@@ -95,8 +95,7 @@ class OwnedEntryWriter(CompletionWriter):
         self.produced += 1
 
     def sent(self, qp: QPContext, op: Operation) -> None:
-        token = op.token
-        self.put(_pack_sent(qp.number, op.length, token[0], token[1], 1))
+        self.put(_pack_sent(qp.number, op.length, op.token[0], op.token[1], 1))
 
     def received(self, qp: Any, token: Any, op: Operation, length: int) -> None:
         if qp.qp_type in DATAGRAM_QP_TYPES:

@@ -20,13 +20,29 @@ from hcaframe.toolkit import (
 from hcaframe_mthca import rules
 from hcaframe_mthca.adapter.errors import ErrorChain
 from hcaframe_mthca.adapter.stores import StaleEntries
-from hcaframe_mthca.segments import ADDRESS_SHIFT, BODY, CONTROL, UNIT, Record, read_link
+from hcaframe_mthca.segments import ADDRESS_SHIFT, BODY, CONTROL, UNIT, Record, read_link, recurring
 
 #: A WQE's offset and size, and how many receives came before it.
 Token: TypeAlias = tuple[int, int, int]
 
 _BLANK = (0, 0, 0)
 _read_counter = Record.reader("counter")
+
+
+@recurring
+def _next_wqe(link: bytes, at: int, size: int, shape: tuple[int, int, bool]) -> tuple[int, int]:
+    """Check the `size` that the WQE at `at` was given, and its `link`. Returns the next WQE's offset and size."""
+    ring_size, stride, is_shared = shape
+    if not 0 < size * UNIT <= stride:
+        raise rules.LINK.broken(link=f"gives the size {size} to slot {at // stride}, which has {stride} bytes")
+    address, _, _, _, next_size = read_link(link)
+    address <<= ADDRESS_SHIFT
+    if is_shared and address < ring_size and not address % stride and address != at:
+        return address, size
+    if not is_shared and address == (at + stride) % ring_size:
+        return address, next_size
+    rule = rules.SELF_LINK if address == at and (next_size or is_shared) else rules.LINK
+    raise rule.broken(link=f"in slot {at // stride} has the address {address:#x} and the size {next_size}")
 
 
 class LinkedReceiveReader(ReceiveReader):
@@ -40,26 +56,15 @@ class LinkedReceiveReader(ReceiveReader):
         self.followed = 0
         self.next_at = 0
         self.next_size = self.stride // UNIT if self.is_shared else 0
+        self._shape = (self.size, self.stride, self.is_shared)
         self._stale = StaleEntries(owner.context, layout) if owner.context.options.check_stores else None
 
     def follow(self, link: bytes) -> Token:
         """Move past the WQE at `next_at`, which opens with `link`."""
-        at, size, stride = self.next_at, self.next_size, self.stride
-        if not 0 < size * UNIT <= stride:
-            raise rules.LINK.broken(link=f"gives the size {size} to slot {at // stride}, which has {stride} bytes")
-        address, _, _, _, next_size = read_link(link)
-        address <<= ADDRESS_SHIFT
-        if self.is_shared:
-            is_good = address < self.size and not address % stride and address != at
-        else:
-            is_good = address == (at + stride) % self.size
-            self.next_size = next_size
-        if not is_good:
-            rule = rules.SELF_LINK if address == at and (next_size or self.is_shared) else rules.LINK
-            raise rule.broken(link=f"in slot {at // stride} has the address {address:#x} and the size {next_size}")
-        self.next_at = address
+        token = (self.next_at, self.next_size, self.followed)
+        self.next_at, self.next_size = _next_wqe(link, self.next_at, self.next_size, self._shape)
         self.followed += 1
-        return at, size, self.followed - 1
+        return token
 
     def scatter_list(self, token: Token, wqe: Bytes) -> tuple[Token, Sequence[Entry]]:
         entries = read_scatter_list(wqe, BODY, token[1] * UNIT)

@@ -89,18 +89,18 @@ class TavorSendReader(LinkedSendReader):
             )
         described = (opcode, fence, size)
         before = self.announced
-        is_last, flaw = False, None
-        while not (is_last or flaw):
+        while True:
             token = (self.base + at, opcode, fence, size, self.errors.batches)
-            holder, at = at, (at + self.stride) % self.size
-            address, opcode, dbd, fence, size = self.link_to(at)
-            self.announced += 1
-            is_last = bool(dbd or not size)
+            address, opcode, dbd, fence, size = read_link(bytes(self.ring[at : at + CONTROL]))
+            holder, at, flaw = at, (at + self.stride) % self.size, None
             if size and address << ADDRESS_SHIFT != self.base + at:
                 flaw = self.bad_link(holder, address, size)
-            elif at == first and not is_last:
+            elif size and not dbd and at == first:
                 flaw = self.overrun()
             self.ready.append((token, flaw))
+            self.announced += 1
+            if not size or dbd or flaw:
+                break
         self.errors.batches += 1
         # The first chain has no predecessor, and one that fills the ring has overwritten it.
         if before and at != first:
@@ -159,7 +159,9 @@ class ArbelSendReader(LinkedSendReader):
 class RecordSendReader(ArbelSendReader):
     """For a program whose doorbells cannot be seen: the record alone says what is posted."""
 
-    _posted = 0
+    def __init__(self, qp: QPContext, parser: WQEParser) -> None:
+        super().__init__(qp, parser)
+        self._posted = 0
 
     def fetch(self) -> Operation | None:
         if not self._posted:

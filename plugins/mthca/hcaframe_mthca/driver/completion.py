@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Any
 
 from hcaframe.toolkit import (
@@ -40,6 +39,7 @@ from hcaframe_mthca.segments import (
     TavorCQDoorbell,
     WireOpcode,
     locate,
+    recurring,
 )
 
 _SIZE = CQE.size
@@ -72,10 +72,10 @@ _RECEIVE_FLAGS = [[imm, imm | WCFlags.GRH] for imm in (NO_WC_FLAGS, WCFlags.WITH
 _read_common = CQE.reader("qpn", "byte_count", "wqe_address", "opcode")
 _read_arrival = CQE.reader("source_qpn", "sl", "has_grh", "path_bits", "slid", "imm")
 _write_flush = ErrorCQE.writer("syndrome", "doorbell_count", "wqe_address")
-_pack_tavor_doorbell = TavorCQDoorbell.packer()
+_pack_tavor_doorbell = recurring(TavorCQDoorbell.packer())
 
 
-@lru_cache(maxsize=1024)
+@recurring
 def _arrival(packet: int, start: bytes) -> tuple[WCOpcode, tuple[Any, ...]]:
     """A receive's opcode, and its fields from `wc_flags` on. The start of its CQE seldom differs from the last."""
     source_qpn, sl, has_grh, path_bits, slid, imm = _read_arrival(start)

@@ -16,18 +16,20 @@ from hcaframe_mthca.segments import (
     FreeLink,
     Link,
     TavorReceiveDoorbell,
+    recurring,
 )
 
 #: What stands for an opcode in the links of Tavor's receives and of an SRQ's.
 _RECEIVE = 1
 _END_OF_LIST = 0xFFFFFFFF
 _WORD = 4
+_FLAGS_END = CONTROL + _WORD
 #: Where a link's second word lies, and what Tavor's receives have there for each size.
 _SIZE_WORD = Link.next_size.offset
 _SIZE_WORDS = [Link.pack(dbd=1, next_size=size)[_SIZE_WORD:] for size in range(1 << Link.next_size.width)]
-_write_address = Link.writer("next_address", "next_opcode")
-_write_free = FreeLink.writer()
-_pack_doorbell = TavorReceiveDoorbell.packer()
+_write_address = Link.writer("next_address", "next_opcode", checked=False)
+_write_free = FreeLink.writer(checked=False)
+_pack_doorbell = recurring(TavorReceiveDoorbell.packer())
 
 
 def _terminators(ring: Ring) -> bytes:
@@ -44,9 +46,10 @@ class _RingsDoorbells(ReceiveQueue):
     first: tuple[int, int]
 
     def join_batch(self, at: int, size: int) -> None:
-        if self.head - self.announced == TAVOR_RECEIVE_BATCH:
-            self.announce(TAVOR_RECEIVE_BATCH)
-        if self.head == self.announced:
+        waiting = self.head - self.announced
+        if not waiting % TAVOR_RECEIVE_BATCH:
+            if waiting:
+                self.announce(waiting)
             self.first = (at, size)
 
     def announce(self, count: int) -> None:
@@ -82,11 +85,11 @@ class TavorReceiveQueue(InOrder, _RingsDoorbells):
     def write(self, wr: RecvWR) -> None:
         view, slot = self.ring.window, self.head % self.capacity
         at = slot * self.stride
-        view[at + _SIZE_WORD : at + CONTROL + _WORD] = self._opening
+        view[at + _SIZE_WORD : at + _FLAGS_END] = self._opening
         size = (write_entries(view, at + BODY, wr.sg_list) - at) // UNIT
         self.wr_ids[slot] = wr.wr_id
         self.join_batch(at, size)
-        previous = (slot - 1) % self.capacity * self.stride
+        previous, self.last = self.last, at
         view[previous + _SIZE_WORD : previous + CONTROL] = _SIZE_WORDS[size]
 
 

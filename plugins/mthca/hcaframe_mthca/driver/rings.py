@@ -7,7 +7,7 @@ from hcaframe.toolkit import Ring, WorkQueue
 from hcaframe_mthca.segments import Link, Record
 
 #: `write_counter(record, 0, value)`.
-write_counter = Record.writer("counter")
+write_counter = Record.writer("counter", checked=False)
 
 
 class InOrder(WorkQueue):
@@ -16,6 +16,12 @@ class InOrder(WorkQueue):
     def __init__(self, ring: Ring, max_sge: int) -> None:
         super().__init__(ring, ring.slots, max_sge)
         self.offset, self.stride = ring.offset, ring.stride or 1
+        #: Where the WQE that was written last lies. At first, the ring's last slot stands for it.
+        self.last = ring.layout.size - ring.stride
+
+    def reset(self) -> None:
+        super().reset()
+        self.last = self.ring.layout.size - self.ring.stride
 
     def retire(self, address: int) -> int:
         """Free the WQE at `address` and the unsignalled ones before it, and return its `wr_id`."""

@@ -42,6 +42,7 @@ from hcaframe_mthca.segments import (
     TavorDatagram,
     TavorSendDoorbell,
     pack_link,
+    recurring,
 )
 
 _IMM = CONTROL + Control.imm.offset
@@ -51,10 +52,10 @@ _FLAGS_WORDS = [
     for flags in range(16)
 ]
 _NO_LINK = Link.pack()
-_write_imm = Control.writer("imm")
-_pack_inline = InlineHeader.packer()
-_pack_tavor_doorbell = TavorSendDoorbell.packer()
-_pack_arbel_doorbell = ArbelSendDoorbell.packer()
+_write_imm = Control.writer("imm", checked=False)
+_pack_inline = InlineHeader.packer(checked=False)
+_pack_tavor_doorbell = recurring(TavorSendDoorbell.packer())
+_pack_arbel_doorbell = ArbelSendDoorbell.packer(checked=False)
 
 
 class LinkedSendQueue(InOrder, SendQueue):
@@ -85,7 +86,7 @@ class LinkedSendQueue(InOrder, SendQueue):
         dbd = self.join_batch(view, at)
         if self.head == self.announced:
             self.first = (fence, opcode, size)
-        previous = (slot - 1) % self.capacity * self.stride
+        previous, self.last = self.last, at
         view[previous : previous + CONTROL] = pack_link(self.offset + at >> ADDRESS_SHIFT, opcode, dbd, fence, size)
 
     @abstractmethod
@@ -117,7 +118,7 @@ class LinkedSendQueue(InOrder, SendQueue):
 
 
 class TavorSendQueue(LinkedSendQueue):
-    write_datagram = TavorDatagram.writer("av_lkey", "av_addr", "dest_qpn", "qkey")
+    write_datagram = TavorDatagram.writer("av_lkey", "av_addr", "dest_qpn", "qkey", checked=False)
 
     def join_batch(self, view: Window, at: int) -> bool:
         """Tavor finds the end of a batch by its links."""
@@ -132,7 +133,7 @@ class TavorSendQueue(LinkedSendQueue):
 
 
 class ArbelSendQueue(LinkedSendQueue):
-    write_datagram = ArbelDatagram.writer("av", "dest_qpn", "qkey")
+    write_datagram = ArbelDatagram.writer("av", "dest_qpn", "qkey", checked=False)
 
     def __init__(self, host: Host, spec: QPSpec, ring: Ring, max_sge: int) -> None:
         super().__init__(host, spec, ring, max_sge)

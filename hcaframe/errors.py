@@ -46,6 +46,8 @@ class FieldError(HcaError, ValueError):
 class MemoryGone(Exception):  # noqa: N818
     """Raised by a read of another process's registered memory, once that process has unmapped it or died."""
 
+    owner_died = False
+
 
 def invalid(reason: str) -> VerbsError:
     return VerbsError(errnos.EINVAL, reason)

@@ -57,6 +57,8 @@ class RuleBroken(Exception):  # noqa: N818
         self.details = details
         self.fix = fix
         self.status = rule.status
+        #: Set where the other end has already recorded it.
+        self.recorded: Violation | None = None
 
     def violation(self, where: str, result: str) -> Violation:
         return Violation(self.rule, where, self.details, result, self.fix)

@@ -129,7 +129,9 @@ class PDContext(Resource):
             return self._refuse(length, lkey, addr)
         try:
             return region.window[start : start + length]
-        except MemoryGone:
+        except MemoryGone as gone:
+            if gone.owner_died:
+                raise checks.PEER_GONE.broken(peer="the process has gone") from None
             raise checks.MR_UNMAPPED.broken(entry=_span(addr, length, "lkey", lkey)) from None
 
     def write(self, length: int, lkey: int, addr: int, data: Bytes | None) -> None:

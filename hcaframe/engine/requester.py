@@ -50,8 +50,6 @@ class Requester:
         self._is_parked = False
         self._is_busy = False
         self._is_readable = True
-        #: The responder's own record of why the last issued operation failed.
-        self._remote_reason: Violation | None = None
 
     def wake(self) -> None:
         """Look at the ring, and do what the state and the schedule allow."""
@@ -169,9 +167,9 @@ class Requester:
     def _blame(self, op: Operation, reply: Reply, status: WCStatus) -> None:
         reason = reply.reason
         assert reason is not None
-        self._remote_reason = reason if isinstance(reason, Violation) else None
         op.flaw = RuleBroken(reason.rule, reason.details, reason.fix)
         op.flaw.status = status
+        op.flaw.recorded = reason if isinstance(reason, Violation) else None
 
     def _retire(self, op: Operation) -> None:
         op.flags |= self._always
@@ -190,7 +188,7 @@ class Requester:
         qp, status = self._qp, broken.status
         state = QPState.ERR if self._is_reliable else QPState.SQE
         result = f"the request completes with {status.name} and the QP moves to {state.name}"
-        reason = qp.reasons[status] = self._remote_reason or qp.record(broken, self._place(), result)
+        reason = qp.reasons[status] = broken.recorded or qp.record(broken, self._place(), result)
         self._cq.failed(self._cq.writer.send_failed, qp, op, status)
         # Those behind it may have been sent, but their completions are flushes all the same.
         self._fetched.extendleft(reversed(self._issued))

@@ -1,7 +1,5 @@
 """The adapter half: it decodes doorbells, follows rings and writes CQEs."""
 
-from typing import cast
-
 from hcaframe.toolkit import Adapter, CQContext, QPContext, RingLayout, SRQContext, checks, invalid, next_power_of_two
 from hcaframe_mlx4 import rules
 from hcaframe_mlx4.adapter.completion import RingWriter
@@ -44,8 +42,9 @@ class Mlx4Adapter(Adapter):
         """Hardware may run either the copy or the WQE in the ring, so the two must agree."""
         index, qpn, units = _read_blueflame(copy)
         qp = self.qp(qpn)
-        follower = cast(RingFollower, qp.sender)
-        if follower.chunks.read(index * follower.stride, units * UNIT) != copy[: units * UNIT]:
+        sender, size = qp.sender, units * UNIT
+        at = index % sender.slots * sender.stride
+        if bytes(sender.ring[at : at + size]) != copy[:size]:
             qp.report(rules.BLUEFLAME_COPY.broken(copy=f"has the index {index}, and differs from that block"))
         qp.wake()
 

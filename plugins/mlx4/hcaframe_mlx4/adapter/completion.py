@@ -1,5 +1,6 @@
 """Writes CQEs, and follows the requests for CQ events."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 
 from hcaframe.toolkit import (
@@ -41,7 +42,7 @@ _RECEIVED = {
     opcode: [as_words(owner=owner, opcode=wire).kind for owner in (0, 1)] for opcode, wire in RECEIVE_OPCODES.items()
 }
 _SEND = Opcode.SEND
-_pack_words = CQEWords.packer()
+_pack_words = CQEWords.packer(checked=False)
 _pack_error = ErrorCQE.packer("qpn", "wqe_index", "syndrome", "owner", "is_send", "opcode")
 
 
@@ -57,14 +58,14 @@ class RingWriter(CompletionWriter):
         assert record is not None
         self._arm_record = cq.context.memory.window(record + Counter.size, Arm.size)
         self._sl_shift = 1 if cq.context.profile.link_layer is LinkLayer.ETHERNET else 0
-        self._offset = cqe_offset(self.stride)
-        self._capacity = cq.layout.cqe
         self._produced = 0
         self._sequence = 1
-        self._blank()
+        self._take_over(cq.layout)
 
-    def _blank(self) -> None:
-        """Make every slot invalid for the lap that will next write it."""
+    def _take_over(self, layout: CQLayout) -> None:
+        """Begin on a new ring, with every slot invalid for the lap that will next write it."""
+        self._capacity = layout.cqe
+        self._places = self._walk()
         lap, slot = divmod(self._produced, self.slots)
         split, size = slot * self.stride, self.slots * self.stride
         self.ring[0:size] = _BLANK[~lap & 1] * split + _BLANK[lap & 1] * (size - split)
@@ -77,15 +78,17 @@ class RingWriter(CompletionWriter):
             raise checks.CQ_CONSUMER.broken(record=record)
         return max(self._capacity - unpolled, 0)
 
-    def _advance(self) -> tuple[slice, int]:
-        """Where the next CQE goes, and its owner bit."""
-        produced = self._produced
-        self._produced = produced + 1
-        at = produced % self.slots * self.stride + self._offset
-        return slice(at, at + 32), 1 if produced & self.slots else 0
+    def _walk(self) -> Iterator[tuple[slice, int]]:
+        """Where each CQE goes, with its owner bit."""
+        while True:
+            lap, slot = divmod(self._produced, self.slots)
+            owner = lap & 1
+            for at in range(slot * self.stride + cqe_offset(self.stride), self.slots * self.stride, self.stride):
+                self._produced += 1
+                yield slice(at, at + 32), owner
 
     def sent(self, qp: QPContext, op: Operation) -> None:
-        place, owner = self._advance()
+        place, owner = next(self._places)
         self.ring[place] = _pack_words(qp.number, 0, 0, op.length, op.token & 0xFFFF, _SENT[op.opcode][owner])
 
     def received(self, qp: QPContext | WQContext, token: int, op: Operation, length: int) -> None:
@@ -94,7 +97,7 @@ class RingWriter(CompletionWriter):
             route.is_global, route.dlid_path_bits, route.source_qpn, route.sl << self._sl_shift, route.slid
         )
         imm = route.pkey_index if opcode is _SEND else op.imm
-        place, owner = self._advance()
+        place, owner = next(self._places)
         self.ring[place] = _pack_words(qp.number, imm, source, length, token, _RECEIVED[opcode][owner])
 
     def send_failed(self, qp: QPContext, op: Operation, status: WCStatus) -> None:
@@ -105,7 +108,7 @@ class RingWriter(CompletionWriter):
 
     def _failed(self, qpn: int, index: int, status: WCStatus, *, is_send: bool) -> None:
         syndrome = SYNDROME_OF_STATUS.get(status, SYNDROME_OF_STATUS[WCStatus.GENERAL_ERR])
-        place, owner = self._advance()
+        place, owner = next(self._places)
         self.ring[place] = _pack_error(qpn, index, syndrome, owner, is_send, CQEOpcode.ERROR)
 
     def take_arm_request(self) -> bool | None:
@@ -117,8 +120,7 @@ class RingWriter(CompletionWriter):
 
     def resize(self, layout: CQLayout) -> None:
         """End the old ring with a marker. The driver copies the entries before it to the new ring, one slot on."""
-        place, owner = self._advance()
+        place, owner = next(self._places)
         self.ring[place] = ErrorCQE.pack(owner=owner, opcode=CQEOpcode.RESIZE)
         self._open(self.cq.context, layout.ring)
-        self._capacity = layout.cqe
-        self._blank()
+        self._take_over(layout)

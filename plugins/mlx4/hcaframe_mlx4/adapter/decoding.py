@@ -1,12 +1,16 @@
 """Turns the segments of one send WQE into an operation."""
 
+from collections.abc import Callable
 from functools import lru_cache
+from typing import TypeAlias
 
 from hcaframe.toolkit import (
     ATOMICS,
     INLINE_BIT,
     OUTBOUND,
     REMOTE,
+    SENDS,
+    SPECIAL_QP_TYPES,
     Access,
     AHAttr,
     Bytes,
@@ -21,7 +25,6 @@ from hcaframe.toolkit import (
     Operation,
     QPContext,
     QPType,
-    align,
     checks,
     parse_ud_header,
     read_atomic,
@@ -29,13 +32,24 @@ from hcaframe.toolkit import (
     read_remote,
 )
 from hcaframe_mlx4 import rules
-from hcaframe_mlx4.segments import CHUNK, ICRC_SEGMENT, MLX, RATE_OFFSET, UNIT, Bind, Datagram, LocalInvalidate
+from hcaframe_mlx4.segments import (
+    CHUNK,
+    ICRC_SEGMENT,
+    MLX,
+    RATE_OFFSET,
+    UNIT,
+    WIRE_OPCODES,
+    Bind,
+    Datagram,
+    LocalInvalidate,
+)
 
+#: `read(qp, wqe, at, stop, op)` fills in `op` from the segments between `at` and `stop`.
+Reader: TypeAlias = Callable[[QPContext, Bytes, int, int, Operation], None]
 _WITHOUT_MAC = UNIT + Datagram.vlan.offset
 
 
 def read_data_segments(qp: QPContext, wqe: Bytes, at: int, stop: int, op: Operation) -> None:
-    """Set the entries and the inline data of `op` from the segments between `at` and `stop`."""
     entries: list[Entry] = []
     while at < stop:
         entry = read_data(wqe, at)
@@ -43,7 +57,7 @@ def read_data_segments(qp: QPContext, wqe: Bytes, at: int, stop: int, op: Operat
             entries.append(entry)
             at += UNIT
             continue
-        start = at + InlineHeader.size
+        start = at + 4
         end = start + entry[0] - INLINE_BIT
         if end > stop:
             raise checks.WQE_SIZE.broken(segment=f"at byte {at} has {end - start} inline bytes, in a WQE of {stop}")
@@ -52,38 +66,30 @@ def read_data_segments(qp: QPContext, wqe: Bytes, at: int, stop: int, op: Operat
         if end > start:
             if op.opcode not in OUTBOUND:
                 raise checks.WQE_OPCODE.broken(segment=f"at byte {at} is inline, and {op.opcode.name} sends no data")
-            # An operation has its inline data first, so what stands before this piece is gathered now.
-            op.inline += b"".join([*(qp.read(earlier) for earlier in entries if earlier[0]), wqe[start:end]])
-            entries.clear()
-        at = align(end, UNIT)
+            if entries:  # An operation has its inline data first, so what stands before this piece is gathered now.
+                op.inline += b"".join(qp.read(earlier) for earlier in entries if earlier[0])
+                entries.clear()
+            op.inline += wqe[start:end]
+        at = end + -end % UNIT
     op.entries = entries
 
 
-def _need(size: int, stop: int, op: Operation) -> None:
-    if stop < size:
-        raise checks.WQE_SIZE.broken(wqe=f"has {stop} bytes, and {op.opcode.name} needs at least {size} here")
-
-
 def read_rdma(qp: QPContext, wqe: Bytes, at: int, stop: int, op: Operation) -> None:
-    _need(at + UNIT, stop, op)
     op.remote_addr, op.rkey = read_remote(wqe, at)
     read_data_segments(qp, wqe, at + UNIT, stop, op)
 
 
 def read_atomic_request(qp: QPContext, wqe: Bytes, at: int, stop: int, op: Operation) -> None:
-    _need(at + 2 * UNIT, stop, op)
     op.remote_addr, op.rkey = read_remote(wqe, at)
     read_atomic(wqe, at + UNIT, op)
     read_data_segments(qp, wqe, at + 2 * UNIT, stop, op)
 
 
 def read_invalidate(qp: QPContext, wqe: Bytes, at: int, stop: int, op: Operation) -> None:
-    _need(at + LocalInvalidate.size, stop, op)
     op.imm = LocalInvalidate.unpack(wqe, at).key
 
 
 def read_bind(qp: QPContext, wqe: Bytes, at: int, stop: int, op: Operation) -> None:
-    _need(at + Bind.size, stop, op)
     bind = Bind.unpack(wqe, at)
     access = Access.REMOTE_ATOMIC * bind.atomic | Access.ZERO_BASED * bind.zero_based
     access |= Access.REMOTE_WRITE * bind.remote_write | Access.REMOTE_READ * bind.remote_read
@@ -99,7 +105,6 @@ def read_bind(qp: QPContext, wqe: Bytes, at: int, stop: int, op: Operation) -> N
 
 
 def read_datagram(qp: QPContext, wqe: Bytes, at: int, stop: int, op: Operation) -> None:
-    _need(at + Datagram.size, stop, op)
     pdn, op.destination = _address(bytes(wqe[at:_WITHOUT_MAC]), qp.context.profile.link_layer)
     if pdn != qp.spec.pd_num:
         raise rules.DATAGRAM_PD.broken(address=f"is of PD {pdn:#x}, and the QP is of PD {qp.spec.pd_num:#x}")
@@ -130,7 +135,6 @@ def _address(segment: bytes, link_layer: LinkLayer) -> tuple[int, Destination]:
 
 def read_special(qp: QPContext, wqe: Bytes, at: int, stop: int, op: Operation) -> None:
     """On QP0 and QP1 the inline data is the packet's header, and it says where the packet goes."""
-    _need(at + 2 * UNIT, stop, op)
     icrc = stop - UNIT
     if wqe[icrc : icrc + InlineHeader.size] != ICRC_SEGMENT[: InlineHeader.size]:
         raise rules.MLX_SEGMENT.broken(wqe=f"ends with {bytes(wqe[icrc:stop]).hex()}")
@@ -143,12 +147,22 @@ def read_special(qp: QPContext, wqe: Bytes, at: int, stop: int, op: Operation) -
         raise rules.MLX_SEGMENT.broken(segment=repr(mlx), header=f"has the DLID {dlid:#x}")
 
 
-#: What reads the rest of a WQE on RC and UC, where more than data follows the control segment.
-CONNECTED_READERS = {
-    **dict.fromkeys(REMOTE, read_rdma),
-    **dict.fromkeys(ATOMICS, read_atomic_request),
-    Opcode.LOCAL_INV: read_invalidate,
-    Opcode.BIND_MW: read_bind,
+#: What reads the rest of a WQE, and the least size of one, on RC and UC.
+_CONNECTED: dict[Opcode, tuple[Reader, int]] = {
+    **dict.fromkeys(SENDS, (read_data_segments, UNIT)),
+    **dict.fromkeys(REMOTE, (read_rdma, 2 * UNIT)),
+    **dict.fromkeys(ATOMICS, (read_atomic_request, 3 * UNIT)),
+    Opcode.LOCAL_INV: (read_invalidate, UNIT + LocalInvalidate.size),
+    Opcode.BIND_MW: (read_bind, UNIT + Bind.size),
 }
-#: What does on the other transports, whatever the opcode.
-DATAGRAM_READERS = {QPType.UD: read_datagram, QPType.SMI: read_special, QPType.GSI: read_special}
+#: The same on the other transports, whatever the opcode.
+_DATAGRAM: dict[QPType, tuple[Reader, int]] = {
+    QPType.UD: (read_datagram, UNIT + Datagram.size),
+    **dict.fromkeys(SPECIAL_QP_TYPES, (read_special, 3 * UNIT)),
+}
+
+
+def request_forms(qp: QPContext) -> dict[int, tuple[Opcode, Reader, int]]:
+    """For each opcode that the QP's WQEs may have: what it means, its reader and its least size."""
+    allowed = qp.context.profile.opcodes(qp.qp_type)
+    return {WIRE_OPCODES[opcode]: (opcode, *(_DATAGRAM.get(qp.qp_type) or _CONNECTED[opcode])) for opcode in allowed}

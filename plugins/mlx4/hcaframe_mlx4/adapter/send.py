@@ -18,8 +18,8 @@ from hcaframe.toolkit import (
 )
 from hcaframe_mlx4 import rules
 from hcaframe_mlx4.adapter.chunks import Chunks
-from hcaframe_mlx4.adapter.decoding import CONNECTED_READERS, DATAGRAM_READERS, read_data_segments
-from hcaframe_mlx4.segments import CHUNK, LONGEST_WQE, OPCODE_OF_WIRE, STAMPS, UNIT, Control, WireOpcode
+from hcaframe_mlx4.adapter.decoding import request_forms
+from hcaframe_mlx4.segments import CHUNK, LONGEST_WQE, STAMPS, UNIT, Control, WireOpcode
 from hcaframe_mlx4.words import ControlWords
 
 #: The stamps are looked at once in so many bytes of progress, which spreads the cost.
@@ -34,9 +34,8 @@ _clear_blueflame_marks = Control.writer("index", "qpn")
 @lru_cache(maxsize=4096)
 def _size_and_flags(shape: bytes) -> tuple[int, int]:
     control = Control.unpack(ControlWords.pack(shape=shape))
-    return control.units * UNIT, FENCE * control.fence | SIGNALED * bool(
-        control.completion
-    ) | SOLICITED * control.solicited
+    flags = FENCE * control.fence | SIGNALED * bool(control.completion) | SOLICITED * control.solicited
+    return control.units * UNIT, flags
 
 
 class RingFollower(SendReader):
@@ -46,12 +45,7 @@ class RingFollower(SendReader):
         super().__init__(qp)
         self.block = 0
         self.chunks = Chunks(self.ring, self.stride)
-        allowed = qp.context.profile.opcodes(qp.qp_type)
-        self._forms = {
-            wire: (opcode, DATAGRAM_READERS.get(qp.qp_type) or CONNECTED_READERS.get(opcode, read_data_segments))
-            for wire, opcode in OPCODE_OF_WIRE.items()
-            if opcode in allowed
-        }
+        self._forms = request_forms(qp)
         self._is_selective = False
         self._next_look = 0
         self._looked_to = 0
@@ -71,13 +65,15 @@ class RingFollower(SendReader):
             wire, shape, imm = _read_words(wqe)
             try:
                 if wire not in self._forms:
-                    if op := self._read_nop(block, wqe):
+                    if op := self._read_nop(block, wire, wqe):
                         return op
                     continue
-                opcode, read_rest = self._forms[wire]
+                opcode, read_rest, least = self._forms[wire]
                 size, flags = _size_and_flags(shape)
-                if not 0 < size <= CHUNK:
+                if size > CHUNK:
                     wqe = self._read_long(block, size)
+                elif size < least:
+                    raise checks.WQE_SIZE.broken(wqe=f"has {size} bytes, and {opcode.name} needs at least {least} here")
                 if not (self._is_selective or flags & SIGNALED):
                     self._is_selective = True
                     self._check_signals()
@@ -139,20 +135,20 @@ class RingFollower(SendReader):
                 raise rules.STAMP_OVER_REQUEST.broken(chunk=self.chunks.describe(position + at))
         return wqe
 
-    def _read_nop(self, block: int, wqe: Bytes) -> Operation | None:
+    def _read_nop(self, block: int, wire: int, wqe: Bytes) -> Operation | None:
         """Take a WQE whose opcode is no request's. A NOP passes, and is an operation only if it could earn a CQE."""
         control = Control.unpack(wqe)
         if wqe[:4] in STAMPS:
             raise self._explain_stamp(block * self.stride)
         self._span(block, control.units * UNIT)
-        if control.opcode != WireOpcode.NOP or self.qp.qp_type in SPECIAL_QP_TYPES:
-            opcode = Control.opcode.show(control.opcode)
+        if wire != WireOpcode.NOP or self.qp.qp_type in SPECIAL_QP_TYPES:
+            opcode = Control.opcode.show(wire)
             raise checks.WQE_OPCODE.broken(wqe=f"has the opcode {opcode}, on a {self.qp.qp_type.name} QP")
-        nop = f"at block {block} is {control!r}"
-        if not self.qp.context.options.has_nec:
-            self.qp.report(rules.NOP_FIRMWARE.broken(nop=nop, firmware=self.qp.context.profile.fw_ver))
+        options = self.qp.context.options
+        if not options.has_nec:
+            self.qp.report(rules.NOP_FIRMWARE.broken(nop=f"is at block {block}", firmware=options.firmware))
         elif not control.nec or control.completion:
-            self.qp.report(rules.NOP_NEC.broken(nop=nop))
+            self.qp.report(rules.NOP_NEC.broken(nop=f"at block {block} is {control!r}"))
         else:
             return None
         return Operation(block, NO_OPERATION, control.completion and SIGNALED, ())

@@ -42,10 +42,11 @@ NO_IMMEDIATE = bytes(4)
 #: Where the VLAN and the MAC begin in a datagram segment.
 LINK_ADDRESS = Datagram.vlan.offset
 _VECTOR = Datagram.remote_qpn.offset
-_pack_remote = RemoteAddress.packer()
-_pack_inline = InlineHeader.packer()
+_pack_remote = RemoteAddress.packer(checked=False)
+_INLINE_PER_CHUNK = CHUNK - InlineHeader.size
+_INLINE_HEADERS = [InlineHeader.pack(inline=1, byte_count=count) for count in range(_INLINE_PER_CHUNK + 1)]
 _pack_invalidate = LocalInvalidate.packer()
-_pack_target = Datagram.packer("remote_qpn", "qkey")
+_pack_target = Datagram.packer("remote_qpn", "qkey", checked=False)
 
 
 @lru_cache(maxsize=1 << 14)
@@ -68,12 +69,10 @@ def control(opcode: Opcode, flags: int, length: int, is_odd_lap: int) -> bytes:
 
 def inline_segments(data: bytes, at: int) -> bytes:
     """`data` as inline segments that begin `at` bytes into a WQE. None crosses a 64-byte boundary."""
-    segments = b""
-    taken = 0
-    while taken < len(data):
-        piece = data[taken : taken + CHUNK - (at + len(segments)) % CHUNK - InlineHeader.size]
-        segments += _pack_inline(1, len(piece)) + piece
-        taken += len(piece)
+    segments, room = b"", _INLINE_PER_CHUNK - at % CHUNK
+    while data:
+        piece, data, room = data[:room], data[room:], _INLINE_PER_CHUNK
+        segments += _INLINE_HEADERS[len(piece)] + piece
     return segments
 
 

@@ -18,7 +18,6 @@ from hcaframe.toolkit import (
     Ring,
     SendQueue,
     SendWR,
-    align,
     pack_data,
 )
 from hcaframe_mlx4.driver import encoding
@@ -39,7 +38,7 @@ from hcaframe_mlx4.segments import (
 
 _READ = Opcode.RDMA_READ
 _read_units = Control.reader("units")
-_mark_for_blueflame = Control.writer("index", "qpn")
+_mark_for_blueflame = Control.writer("index", "qpn", checked=False)
 
 
 class FixedRing(SendQueue):
@@ -70,8 +69,8 @@ class FixedRing(SendQueue):
         if spec.qp_type is QPType.UD:
             build = encoding.datagram if lineage.writes_mac else self._datagram_without_mac
             self._builders = dict.fromkeys(SENDS, build)
-        #: True if the last request needs no gathering, so that BlueFlame would save the adapter its only read.
-        self._is_urgent: object = False
+        #: The last WQE if it gathers nothing, so that BlueFlame would save the adapter its only read; else empty.
+        self._urgent = b""
         self.reset()
 
     def reset(self) -> None:
@@ -105,9 +104,9 @@ class FixedRing(SendQueue):
         elif opcode not in LOCAL:
             for sge in wr.sg_list:
                 body += pack_data(sge.length or self.empty_count, sge.lkey, sge.addr)
-        opening = control(opcode, flags | self.signal, len(body), self.next_block & self.slots)
-        self.post(wr.wr_id, opening + body)
-        self._is_urgent = inline or (build and (opcode == _READ or (opcode in WRITES and not wr.sg_list)))
+        wqe = control(opcode, flags | self.signal, len(body), self.next_block & self.slots) + body
+        self.post(wr.wr_id, wqe)
+        self._urgent = wqe if inline or opcode == _READ or (not wr.sg_list and opcode in WRITES) else b""
 
     def post(self, wr_id: int, wqe: bytes) -> None:
         """Put a finished WQE in the ring, and keep the headroom stamped."""
@@ -138,15 +137,13 @@ class FixedRing(SendQueue):
                 view[chunk : chunk + 4] = STAMPS[0]
 
     def announce(self, count: int) -> None:
-        if self._is_urgent and count == 1 and self._blueflame:
+        if self._urgent and count == 1 and self._blueflame and (size := len(self._urgent)) <= BLUEFLAME_BUFFER:
             block = self.next_block - 1
             at = (block & self.mask) * self.stride
-            size = align(_read_units(self.ring.view, at)[0] * UNIT, CHUNK)
-            if size <= BLUEFLAME_BUFFER:
-                _mark_for_blueflame(self.ring.window, at, block & 0xFFFF, self.spec.number)
-                self._blueflame.push(self.ring.view[at : at + size])
-                return
-        self.host.doorbell(SEND_DOORBELL, self._doorbell)
+            _mark_for_blueflame(self.ring.window, at, block & 0xFFFF, self.spec.number)
+            self._blueflame.push(self.ring.view[at : at + size + -size % CHUNK])
+        else:
+            self.host.doorbell(SEND_DOORBELL, self._doorbell)
 
     def unwritten(self, start: int, stop: int) -> bytes:
         """What the next WQE's place holds from `start` to `stop`, for a gap that the real driver leaves as it is."""

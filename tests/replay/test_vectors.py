@@ -1,0 +1,48 @@
+"""Every recorded case against the bundled drivers."""
+
+import pytest
+
+from hcaframe.inspect.replay.player import record_case
+from hcaframe.inspect.replay.verdict import Outcome, replay_case
+from tests.replay.vectors import FILES, cases_in, inputs_only
+
+_MTHCA = {"too-many-entries", "inline-too-long", "bad-opcode", "opcode-wrong-for-type", "atomic-overruns-slot"}
+DEPARTING = {
+    "tavor": _MTHCA,
+    "arbel": _MTHCA,
+    "mlx4": {"inline-too-long", "opcode-wrong-for-type", "atomic-overruns-slot", "slot-of-1024-bytes"},
+    "mlx5": {"inline-too-long", "opcode-wrong-for-type"},
+    "mlx5-cqes": {"scatter-to-cqe-sq-128"},
+    "kernel-mlx4-shrinking": {"hazard-stamp-hits-oldest-request"},
+    "kernel-mlx4-special-qp": {"qp1-refusals"},
+    "kernel-mthca-special-qp": {"tavor-qp1-refusals", "arbel-qp1-refusals"},
+}
+
+
+def test_all_the_files_are_here():
+    assert (len(FILES), sum(len(cases_in(file)) for file in FILES)) == (12, 300)
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_each_case_matches_but_for_the_known_departures(file):
+    verdicts = [replay_case(case) for case in cases_in(file)]
+    assert [str(verdict) for verdict in verdicts if verdict.outcome is Outcome.DIFFERS] == []
+    assert {verdict.name for verdict in verdicts if verdict.outcome is Outcome.DEPARTS} == DEPARTING.get(file, set())
+
+
+def with_plain_refusals(case):
+    return case | {"steps": [step | {"errno": bool(step.get("errno"))} for step in case["steps"]]}
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_recording_the_inputs_gives_the_whole_case_back(file):
+    for case in cases_in(file):
+        if case["name"] not in DEPARTING.get(file, ()):
+            assert with_plain_refusals(record_case(inputs_only(case))) == with_plain_refusals(case), case["name"]
+
+
+@pytest.mark.parametrize("file", DEPARTING)
+def test_a_departing_case_runs_to_its_end_and_its_own_recording_matches(file):
+    for case in cases_in(file):
+        if case["name"] in DEPARTING[file]:
+            assert replay_case(record_case(case)).outcome is Outcome.MATCHES

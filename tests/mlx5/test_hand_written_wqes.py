@@ -149,6 +149,15 @@ def test_a_wqe_that_runs_past_the_end_of_the_ring_is_named(bench, opcode):
     assert not any(bench.target.buffer)
 
 
+def test_a_nop_may_cross_the_end_of_the_ring_without_writing_there(bench):
+    advance(bench, 15)
+    control = bench.wqe(15, b"", opcode=WireOpcode.NOP, ds=8)
+    bench.write(15, control)
+    bench.record(17)
+    bench.ring_doorbell(control[:8])
+    assert bench.statuses() == [OK] * 16
+
+
 @pytest.mark.parametrize("tail", [b"\0", b"\0\0\0", PATTERN[:40]])
 def test_a_wqe_that_wraps_runs_even_if_its_end_equals_the_old_bytes(bench, tail):
     bench.receive()

@@ -222,7 +222,7 @@ class CqeFormat(IntEnum):
 
 
 class PacketType(IntEnum):
-    """What `Cqe.sl` holds for a datagram on Ethernet. Source: UCX, ud_iface.h."""
+    """What `Cqe.sl` holds for a datagram on Ethernet. Source: Linux, mlx5/device.h; UCX needs bit 3."""
 
     GRH = 0
     UDP_IPV6 = 8 | 1
@@ -261,7 +261,7 @@ class Cqe(CqeTail):
 
 
 class ErrorCqe(CqeTail):
-    """A failed completion. Source: rdma-core, mlx5dv.h, mlx5_err_cqe; DPDK, mlx5_prm.h, for bytes 52 and 53."""
+    """A failed completion. Source: rdma-core, mlx5dv.h, mlx5_err_cqe; NVSHMEM's mlx5_err_cqe_ex."""
 
     hw_syndrome = uint(0x34, 1)
     hw_syndrome_type = uint(0x35, 1)

@@ -55,6 +55,7 @@ class Mlx5CompletionWriter(CompletionWriter):
         self._consumed = self._last_count = 0
         #: The count at which this lap began, its owner bit, and the offset at which the next entry ends.
         self._lap_start, self._owner, self._end = 0, 0, self.stride
+        self._size = cq.layout.ring.size
         assert cq.layout.ring.record is not None
         self._arm_record = cq.context.memory.window(cq.layout.ring.record + ARM_REQUEST, ArmRequest.size)
         self._served = self._asked = self.arm_request()
@@ -154,7 +155,7 @@ class Mlx5CompletionWriter(CompletionWriter):
     def _store(self, cqe: bytes) -> None:
         end = self._end
         self.ring[end - len(cqe) : end] = cqe
-        if end == self.slots * self.stride:
+        if end == self._size:
             self._seek(self._lap_start + self.slots)
         else:
             self._end = end + self.stride
@@ -163,7 +164,7 @@ class Mlx5CompletionWriter(CompletionWriter):
         """Make entry number `produced` the next to be written."""
         lap, slot = divmod(produced, self.slots)
         self._lap_start, self._owner = produced - slot, lap & 1
-        self._end = (slot + 1) * self.stride
+        self._end, self._size = (slot + 1) * self.stride, self.slots * self.stride
 
     @property
     def _produced(self) -> int:

@@ -7,6 +7,7 @@ from abc import abstractmethod
 from hcaframe.toolkit import (
     FENCE,
     INLINE_BIT,
+    NO_OPERATION,
     SIGNALED,
     SOLICITED,
     Bytes,
@@ -15,6 +16,7 @@ from hcaframe.toolkit import (
     QPContext,
     RuleBroken,
     SendReader,
+    align,
     checks,
     read_data,
 )
@@ -53,34 +55,34 @@ class Mlx5SendReader(SendReader):
         self.user_index = qp.layout.extra.get(USER_INDEX, 0)
         self._qpn = qp.number
         self._forms = wqe.forms(qp.qp_type, qp.context.profile.opcodes(qp.qp_type))
-        # Announced WQEs are read from the ring together. `_at` is the place of the next among them.
+        # Announced WQEs are read from the ring together: `_wqes` has the blocks from `_base` up to `_producer`.
         self._wqes: Bytes = b""
-        self._at = self._end = 0
-        # The control segment that opened the ring on the last lap, and where `_wqes` still has it, or 0.
+        self._base = self._producer = 0
+        # The control segment that opened the ring on the last lap, and the start of a lap that still showed it.
         self._old_opening = b""
-        self._stale_at = 0
+        self._stale_lap = 0
 
     @abstractmethod
     def check_doorbell(self, data: bytes, count: int) -> None:
         """Hold a doorbell against the record, which says `count`."""
 
     def fetch(self) -> Operation | None:
-        if self._at == self._end and not ((self.heard or self._follows_record) and self._load()):
+        first = self.position
+        if first == self._producer and not ((self.heard or self._follows_record) and self._load()):
             return None
-        wqes, start, position = self._wqes, self._at, self.position
-        index, code, qpn, ds, mode, imm = _read_control(wqes, start)
+        wqes, at = self._wqes, (first - self._base) * BLOCK
+        index, code, qpn, ds, mode, imm = _read_control(wqes, at)
         opcode, sizes, lead = self._forms[code]
-        blocks = (ds + 3) >> 2
-        after = start + blocks * BLOCK
-        if index != position & 0xFFFF or qpn != self._qpn or ds not in sizes or after > self._end:
-            return self._reject(Control.unpack(wqes, start))
-        self._at = after
-        self.position = position + blocks
+        self.position = stop = first + ((ds + 3) >> 2)
+        if index != first & 0xFFFF or qpn != self._qpn or ds not in sizes or stop > self._producer:
+            return self._reject(Control.unpack(wqes, at), first)
         entries: list[Entry] = []
-        op = Operation((self, position, position + blocks, code), opcode, _FLAGS[mode], entries, b"", imm)
-        end = start + ds * UNIT
+        op = Operation((self, first, stop, code), opcode, _FLAGS[mode], entries, b"", imm)
+        end = at + ds * UNIT
+        at += UNIT
         try:
-            at = lead(self.qp, op, wqes, start + UNIT, end) if lead else start + UNIT
+            if lead:
+                at = lead(self.qp, op, wqes, at, end)
             while at < end:
                 entry = read_data(wqes, at)
                 if entry[0] < INLINE_BIT:
@@ -90,10 +92,8 @@ class Mlx5SendReader(SendReader):
                     at = wqe.read_inline(self.qp, op, entries, wqes, at, end)
         except RuleBroken as flaw:
             op.flaw = flaw
-        # A few last bytes of inline data may equal the old ones by chance.
-        if start < self._stale_at < end and not (op.inline and end - self._stale_at == UNIT):
-            old = Control.unpack(self._old_opening)
-            op.flaw = rules.WQE_WRAP.broken(ring=f"still starts with the last lap's {old}")
+        if first < self._stale_lap < stop:
+            self._check_wrapped(op, end - (self._stale_lap - self._base) * BLOCK)
         return op
 
     def image(self, token: tuple[Mlx5SendReader, int, int, int]) -> bytes:
@@ -107,38 +107,41 @@ class Mlx5SendReader(SendReader):
         return blocks + self.ring[0 : end - self._size] if end > self._size else blocks
 
     def _load(self) -> int:
-        """Read all that the record newly announces, and return its length."""
+        """Read all that the record newly announces, and return how many blocks that is."""
         (count,) = read_counter(self.record[0:4])
-        position = self.position
-        blocks: int = (count - position) & 0xFFFF
-        length = blocks * BLOCK
-        if length:
-            if position + blocks - self.covered > self.slots:
+        first = self.position
+        blocks: int = (count - first) & 0xFFFF
+        wqes: Bytes = b""
+        if blocks:
+            if first + blocks - self.covered > self.slots:
                 self._report_overrun(count, blocks)
-            at = position * BLOCK % self._size
-            self._at = self._stale_at = 0
-            self._end = length
-            if 0 < at <= self._size - length:
-                self._wqes = self.ring[at : at + length]
-            else:
-                self._begin_lap(blocks)
+            at = first * BLOCK % self._size
+            end = at + blocks * BLOCK
+            wqes = self._wqes = self.ring[at:end] if at and end <= self._size else self._begin_lap(first, blocks)
+            self._base, self._producer = first, first + blocks
         heard, self.heard = self.heard, b""
         # A BlueFlame copy of all that was announced cannot disagree with the record.
-        if heard and not (length and heard == self._wqes):
+        if heard and heard != wqes:
             self.check_doorbell(heard, count)
-        return length
+        return blocks
 
-    def _begin_lap(self, blocks: int) -> None:
-        """Load WQEs that take in the start of the ring."""
-        self._wqes = self.read_blocks(self.position, self.position + blocks)
-        ahead = -self.position % self.slots
-        opening = self._wqes[ahead * BLOCK : (ahead + 1) * BLOCK]
+    def _begin_lap(self, first: int, blocks: int) -> bytes:
+        """Read blocks that take in the start of the ring."""
+        wqes, lap = self.read_blocks(first, first + blocks), align(first, self.slots)
+        opening = wqes[(lap - first) * BLOCK :][:BLOCK]
         index, _, qpn, *_ = _read_control(opening)
         if opening == self._old_opening:
-            self._stale_at = ahead * BLOCK
+            self._stale_lap = lap
         else:
-            is_control = (index, qpn) == ((self.position + ahead) & 0xFFFF, self._qpn)
-            self._old_opening = opening if is_control else b""
+            self._old_opening = opening if (index, qpn) == (lap & 0xFFFF, self._qpn) else b""
+        return wqes
+
+    def _check_wrapped(self, op: Operation, length: int) -> None:
+        """The last `length` bytes of a WQE lie at the start of the ring, which is as the last lap left it."""
+        # A NOP's body means nothing, and a few last bytes of inline data may equal the old ones by chance.
+        if op.opcode is not NO_OPERATION and not (op.inline and length == UNIT):
+            old = Control.unpack(self._old_opening)
+            op.flaw = rules.WQE_WRAP.broken(ring=f"still starts with the last lap's {old}")
 
     def _report_overrun(self, count: int, blocks: int) -> None:
         if blocks > self.slots:
@@ -153,15 +156,11 @@ class Mlx5SendReader(SendReader):
             )
         )
 
-    def _reject(self, control: Control) -> Operation:
+    def _reject(self, control: Control, first: int) -> Operation:
         """Fail a WQE for its control segment, and step over as much as it seems to take."""
-        position, left = self.position, (self._end - self._at) // BLOCK
-        blocks = min(max((control.ds + 3) >> 2, 1), left)
-        self._at += blocks * BLOCK
-        self.position += blocks
-        return Operation.malformed(
-            (self, position, self.position, control.opcode), self._blame(control, position, left)
-        )
+        self.position = min(max(self.position, first + 1), self._producer)
+        flaw = self._blame(control, first, self._producer - first)
+        return Operation.malformed((self, first, self.position, control.opcode), flaw)
 
     def _blame(self, control: Control, position: int, left: int) -> RuleBroken:
         if control == Control():

@@ -82,7 +82,7 @@ class Mlx5CompletionQueue(CompletionQueue):
         super().__init__(ring, ring.slots - 1)
         self._host, self._senders, self._receivers = driver.host, driver.senders, driver.receivers
         self._by_index = driver.host.options.cqe_version == 1
-        self._view, self._stride = ring.view, ring.stride
+        self._view, self._stride, self._offset = ring.view, ring.stride, ring.stride - Cqe.size
         self._mask, self._shift = ring.slots - 1, ring.slots.bit_length() - 1
         self._number = number
         self._records = records
@@ -92,22 +92,21 @@ class Mlx5CompletionQueue(CompletionQueue):
 
     def poll(self, limit: int) -> list[WC]:
         wcs: list[WC] = []
-        consumer = self.consumer
-        while len(wcs) < limit:
-            last = ((consumer & self._mask) + 1) * self._stride - 1
-            if (kind := _KINDS[consumer >> self._shift & 1][self._view[last]]) is None:
+        first = self.consumer
+        for consumer in range(first, first + limit):
+            at = (consumer & self._mask) * self._stride + self._offset
+            if not (kind := _KINDS[consumer >> self._shift & 1][self._view[at + 63]]):
                 break
             read, opcode, form = kind
             try:
-                wcs.append(read(self, last - 63, opcode, form))
+                wcs.append(read(self, at, opcode, form))
             except LookupError:
                 if wcs:
                     break  # The good ones go first, and the next poll meets this one.
                 self._hand_back(consumer + 1)
-                raise VerbsError(errno.EIO, f"a CQE matches no request: {Cqe.unpack(self._view, last - 63)}") from None
-            consumer += 1
+                raise VerbsError(errno.EIO, f"a CQE matches no request: {Cqe.unpack(self._view, at)}") from None
         if wcs:
-            self._hand_back(consumer)
+            self._hand_back(first + len(wcs))
         return wcs
 
     def arm(self, solicited_only: bool) -> None:
@@ -127,7 +126,7 @@ class Mlx5CompletionQueue(CompletionQueue):
     def read_sent(self, at: int, _: int, form: int) -> WC:
         user_index, length, timestamp, code, qpn, counter = _read_sent(self._view, at)
         sq = self._senders[user_index if self._by_index else qpn]
-        block = counter % sq.ring.slots
+        block = counter & sq.mask
         sq.tail = sq.tails[block]
         opcode, flags = _SENT.get(code) or (sq.umr_kinds.get(block, WCOpcode.SEND), _NO_FLAGS)
         status = self._scatter(at, form, length, _response_list(sq, block)) if form else _SUCCESS
@@ -151,7 +150,7 @@ class Mlx5CompletionQueue(CompletionQueue):
         name = cqe.user_index if self._by_index else cqe.qpn
         if code == CqeOpcode.REQ_ERR:
             sq = self._senders[name]
-            block = cqe.wqe_counter % sq.ring.slots
+            block = cqe.wqe_counter & sq.mask
             sq.tail = sq.tails[block]
             wr_id, opcode = sq.wr_ids[block], WCOpcode.SEND
         elif code == CqeOpcode.RESP_ERR:

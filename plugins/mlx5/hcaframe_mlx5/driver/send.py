@@ -86,7 +86,7 @@ class Mlx5SendQueue(SendQueue):
         self._host = host
         self._buffers = buffers
         self._qpn = spec.number
-        self._view, self._size, self._mask = ring.view, shape.size, shape.slots - 1
+        self._view, self._size, self.mask = ring.view, shape.size, shape.slots - 1
         self._modes_after = _MODES[spec.sq_sig_all]
         self._doorbell_sizes = _DOORBELL_SIZES[host.options.blueflame]
         leads = self._leads(spec.qp_type)
@@ -116,7 +116,7 @@ class Mlx5SendQueue(SendQueue):
         producer, ds = self.producer, 1 - len(body) // -UNIT
         wqe = _pack_control(producer & 0xFFFF, code, self._qpn, ds, self._modes[flags], imm) + body
         self._modes = self._modes_after[code == _UMR]
-        block = producer & self._mask
+        block = producer & self.mask
         at = block * BLOCK
         end = at + len(wqe)
         if end <= self._size:

@@ -16,7 +16,15 @@ from hcaframe.toolkit import (
 from hcaframe.uverbs.provider import CStruct, Provider, Register, u32, u64
 from hcaframe_mthca.driver.sizing import MemFreeSizing, Shape, cq_shape
 from hcaframe_mthca.options import MthcaProfile
-from hcaframe_mthca.segments import ARM_RECORD, SEND_DOORBELL, SEND_OFFSET, ArbelSendDoorbell, Record
+from hcaframe_mthca.segments import (
+    ARM_RECORD,
+    CQ_DOORBELL,
+    SEND_DOORBELL,
+    SEND_OFFSET,
+    ArbelCQDoorbell,
+    ArbelSendDoorbell,
+    Record,
+)
 
 _RECORDS_PER_PAGE = 4096 // Record.size
 #: Linux's default room for one program's doorbell records.
@@ -76,13 +84,25 @@ class MemFreeProvider(Provider):
         super().__init__(context)
         assert isinstance(context.profile, MthcaProfile)
         self._sizing = MemFreeSizing(context.profile)
-        self.registers = [Register(SEND_DOORBELL, ArbelSendDoorbell.size)]
+        self.registers = [Register(SEND_DOORBELL, ArbelSendDoorbell.size), Register(CQ_DOORBELL, ArbelCQDoorbell.size)]
+        self._unvisited: list[CQContext] = []
 
     def get_context(self, request: bytes) -> bytes:
         return bytes(ContextResponse(qp_tab_size=_QP_NUMBERS, uarc_size=_RECORD_BYTES))
 
     def doorbell(self, offset: int, data: bytes) -> QPContext | None:
-        return self.context.qps.get(_read_qpn(data)[0])
+        if offset == SEND_DOORBELL:
+            return self.context.qps.get(_read_qpn(data)[0])
+        # A request for an event is answered at once if there are entries past its consumer index.
+        if cq := self.context.cqs.get(ArbelCQDoorbell.unpack(data).cqn):
+            cq.notify(solicited=False)
+        return None
+
+    def refresh(self) -> None:
+        """Look at one CQ's arm record, in case its doorbell was overwritten before it was seen."""
+        self._unvisited = self._unvisited or [cq for cq in self.context.cqs.values() if cq.on_event]
+        if self._unvisited and not (cq := self._unvisited.pop()).is_destroyed:
+            cq.notify(solicited=False)
 
     def alloc_pd(self, pd_num: int) -> bytes:
         return bytes(NumberResponse(number=pd_num))

@@ -157,9 +157,10 @@ class ArbelWriter(OwnedEntryWriter):
 
     def take_arm_request(self) -> bool | None:
         request = ArmRecord.unpack(self._arm_record[0 : ArmRecord.size])
-        if not request.command or request.sequence != (1 + self._events) % 4:
-            return None
-        return request.command == ArbelCQCommand.ARM_SOLICITED
+        is_new = request.command and request.sequence == (1 + self._events) % 4
+        if is_new and request.counter != self.produced & 0xFFFFFFFF:
+            return request.command == ArbelCQCommand.ARM_SOLICITED
+        return None
 
     def notified(self) -> None:
         self._events += 1

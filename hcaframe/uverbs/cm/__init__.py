@@ -7,6 +7,7 @@ the fabric's clock. `node`, `channel`, `commands`, `marshal` and `wire` put the 
 from __future__ import annotations
 
 from functools import cache
+from ipaddress import IPv4Address
 from typing import TYPE_CHECKING
 
 from hcaframe.uverbs.linux.files import Node, OpenFile
@@ -35,6 +36,10 @@ def install(bridge: Bridge) -> None:
     def open_node(_call: object) -> OpenFile:
         return driver().open()
 
+    # sysfs names `lo` as the port's interface, so programs expect its address in the GID table from the start.
+    if (port := bridge.fabric.hcas[0].ports[0]).is_ethernet:
+        with bridge.command():
+            port.add_address(IPv4Address("127.0.0.1"))
     bridge.overlay.claim(_FOLDER)
     bridge.overlay.publish(_FOLDER, {"abi_version": _ABI_VERSION, "dev": f"{_MAJOR}:{_MINOR}", "listeners": ""})
     bridge.overlay.add_node(Node("/dev/infiniband/rdma_cm", _MAJOR, _MINOR, open_node))

@@ -1,6 +1,6 @@
 """The commands that librdmacm writes to an event channel. Source: Linux, core/ucma.c.
 
-Those that exist for AF_IB are left out. librdmacm tries one as it starts, and then keeps to these.
+Those that exist for AF_IB are left out. librdmacm tries `BIND_ANY_FAMILY` as it starts, and then keeps to these.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from hcaframe.uverbs.cstruct import CStruct
 if TYPE_CHECKING:
     from hcaframe.uverbs.cm.node import Request
 
-GET_EVENT = 12
+GET_EVENT, BIND_ANY_FAMILY = 12, 20
 _QP_TYPES = {PortSpace.TCP: QPType.RC, PortSpace.UDP: QPType.UD, PortSpace.IPOIB: QPType.UD}
 #: The size of each option's value, and how it is set, by (level, name).
 _OPTIONS: dict[tuple[int, int], tuple[int, Callable[[Identifier, Any], None]]] = {

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 from collections.abc import Callable
 from enum import Enum, auto
+from functools import partial
 from ipaddress import IPv4Address
 
 from attrs import evolve
@@ -20,6 +21,9 @@ from hcaframe.uverbs.cm.manager import Manager
 from hcaframe.uverbs.cm.services import Binding, PortSpace
 
 MAX_BACKLOG = 1024
+#: Seconds that a request waits for a listener to appear. Programs such as perftest count on the server being quicker
+#: than the network, which it need not be when it shares a core with the client and the adapter.
+GRACE = 0.25
 _UDP_QKEY, _IPOIB_QKEY = 0x01234567, 0x0B1B
 _ANYWHERE = Endpoint(IPv4Address(0))
 
@@ -137,14 +141,14 @@ class Identifier:
         handshake = self._new_handshake(self.path)
         terms.as_heard(handshake.request_room)  # A refused call must change nothing, and use up no fault.
         self.stage, self.handshake = Stage.CONNECTING, handshake
-        faults = self._manager.fabric.faults
+        fabric = self._manager.fabric
         ends = (self.path.source.port.hca, terms.qp_num), (self.path.target.port.hca, None)
-        if faults.take(FaultKind.CONNECT_TIMEOUT, *ends):
+        if fabric.faults.take(FaultKind.CONNECT_TIMEOUT, *ends):
             handshake.request(terms, lambda _heard: True, FAULT_PATIENCE)
-        elif faults.take(FaultKind.CONNECT_REJECT, *ends):
+        elif fabric.faults.take(FaultKind.CONNECT_REJECT, *ends):
             handshake.request(terms, lambda _heard: self._turn_away(Refusal.CONSUMER_DEFINED))
         else:
-            handshake.request(terms, self._reach_listener)
+            handshake.request(terms, partial(self._reach_listener, fabric.now + GRACE))
 
     def accept(self, terms: Terms) -> None:
         self.connection.accept(evolve(terms, qkey=self.qkey))
@@ -172,13 +176,13 @@ class Identifier:
         if self.handshake:
             self.handshake.close()
 
-    def _reach_listener(self, terms: Terms) -> bool:
-        """False if the listener has no room, so that the request is sent again."""
+    def _reach_listener(self, grace_ends: float, terms: Terms) -> bool:
+        """False if the request is to be sent again."""
         assert self.path
         assert self.destination
         listener = self._manager.services.listener_at(self.space, self.destination)
         if listener is None:
-            return self._turn_away(Refusal.INVALID_SERVICE_ID)
+            return self._manager.fabric.now >= grace_ends and self._turn_away(Refusal.INVALID_SERVICE_ID)
         if listener.qp_type is not self.qp_type:
             return self._turn_away(Refusal.CONSUMER_DEFINED)
         if not listener.backlog:

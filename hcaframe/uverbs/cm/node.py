@@ -14,7 +14,7 @@ from attrs import frozen
 from hcaframe.errors import VerbsError, invalid
 from hcaframe.uverbs.cm import marshal, wire
 from hcaframe.uverbs.cm.channel import Channel, Handle
-from hcaframe.uverbs.cm.commands import COMMANDS, GET_EVENT
+from hcaframe.uverbs.cm.commands import BIND_ANY_FAMILY, COMMANDS, GET_EVENT
 from hcaframe.uverbs.cm.events import Event
 from hcaframe.uverbs.cm.identifier import Identifier
 from hcaframe.uverbs.cm.manager import Manager
@@ -87,6 +87,9 @@ class ChannelFile(OpenFile):
         request = Request(self._driver, self.channel, call, header, len(data))
         if header.command == GET_EVENT:
             return self._get_event(request, wire.Answered.unpack(body).response)
+        if header.command == BIND_ANY_FAMILY:
+            call.fail(errno.EAFNOSUPPORT)  # Not raised: the library is only asking, and --verbose need not show it.
+            return None
         if header.command not in COMMANDS:
             raise invalid(f"there is no command {header.command}")
         layout, handler = COMMANDS[header.command]
@@ -106,7 +109,8 @@ class ChannelFile(OpenFile):
             return request.size
         call = request.call
         if int(procfs.fields(call.tid, f"fdinfo/{call.args[0]}")["flags"], 8) & os.O_NONBLOCK:
-            raise VerbsError(errno.EAGAIN, "no event is waiting")
+            call.fail(errno.EAGAIN)
+            return None
         # A wait that a signal ended is written again, so those would pile up.
         self._waiting = deque(entry for entry in self._waiting if not entry[0].call.answered)
         self._waiting.append((request, address))

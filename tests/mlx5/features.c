@@ -223,6 +223,49 @@ static void thread_domain(struct ibv_cq *cq)
     show_arrival(cq);
 }
 
+/* Requests of every size go round a small ring. Each is followed by one that libmlx5 refuses half way. */
+static void laps(struct ibv_cq *cq)
+{
+    struct ibv_qp *qp = loopback(cq, 0);
+    struct ibv_mw *type_1 = ibv_alloc_mw(pd, IBV_MW_TYPE_1), *type_2 = ibv_alloc_mw(pd, IBV_MW_TYPE_2);
+    struct ibv_mw_bind_info range = {mr, (uintptr_t)memory.source, 128, IBV_ACCESS_REMOTE_READ};
+    struct ibv_sge long_entry = {(uintptr_t)memory.source, 256, mr->lkey}, sge = long_entry;
+    struct ibv_send_wr refused = {.opcode = IBV_WR_SEND, .send_flags = IBV_SEND_INLINE, .sg_list = &long_entry, .num_sge = 1};
+    struct ibv_send_wr *bad;
+    struct ibv_recv_wr *bad_receive;
+    int is_bound = 0, done = 0;
+    MUST(type_1 && type_2);
+    for (srand(1); done < 600; done++) {
+        struct ibv_send_wr wr = {.next = &refused};
+        switch (rand() % 4) {
+        case 0:
+            range.length = rand() % 2 * 128;
+            MUST(!ibv_bind_mw(qp, type_1, &(struct ibv_mw_bind){.bind_info = range}));
+            next(cq);
+            continue;
+        case 1:
+            range.length = 128;
+            wr.opcode = is_bound ? IBV_WR_LOCAL_INV : IBV_WR_BIND_MW;
+            wr.invalidate_rkey = wr.bind_mw.rkey = is_bound ? type_2->rkey : ibv_inc_rkey(type_2->rkey);
+            wr.bind_mw.mw = type_2, wr.bind_mw.bind_info = range;
+            break;
+        default:
+            sge.length = rand() % 61;
+            wr.opcode = IBV_WR_SEND, wr.send_flags = IBV_SEND_INLINE, wr.sg_list = &sge, wr.num_sge = 1;
+            MUST(!ibv_post_recv(qp, receive(), &bad_receive));
+        }
+        MUST(ibv_post_send(qp, &wr, &bad) == ENOMEM && bad == &refused);
+        struct ibv_wc wc = next(cq);
+        if (wr.opcode == IBV_WR_SEND) {
+            MUST(wc.byte_len == sge.length && next(cq).opcode == IBV_WC_SEND);
+        } else {
+            type_2->rkey = wr.bind_mw.rkey;
+            is_bound = wc.opcode == IBV_WC_BIND_MW;
+        }
+    }
+    printf("%d requests\n", done);
+}
+
 /* Writes a NOP by hand, and stores its counter in one word of the record. */
 static struct mlx5dv_qp write_nop(struct ibv_cq *cq, int word)
 {
@@ -259,12 +302,12 @@ int main(int argc, char **argv)
     } features[] = {
         {"pad-qp", pad_qp}, {"pad-wq", pad_wq}, {"scatter", scatter}, {"resize", resize},
         {"timestamps", timestamps}, {"events", events}, {"thread-domain", thread_domain},
-        {"wrong-word", wrong_word}, {"no-doorbell", no_doorbell},
+        {"laps", laps}, {"wrong-word", wrong_word}, {"no-doorbell", no_doorbell},
     };
     MUST(argc == 2);
     MUST(context = ibv_open_device(ibv_get_device_list(NULL)[0]));
     MUST(pd = ibv_alloc_pd(context));
-    MUST(mr = ibv_reg_mr(pd, &memory, sizeof memory, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ));
+    MUST(mr = ibv_reg_mr(pd, &memory, sizeof memory, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_MW_BIND));
     memset(memory.source, 'd', sizeof memory.source);
     for (size_t i = 0; i < sizeof features / sizeof *features; i++)
         if (!strcmp(argv[1], features[i].name))

@@ -184,10 +184,13 @@ class Mlx5Provider(Provider):
             if cq := self.context.cqs.get(CqDoorbell.unpack(data).cqn):
                 cq.notify(solicited=False)
             return None
-        qp: Any = self.context.qps.get(read_doorbell(data)[1])
-        if qp is not None:
-            qp.sender.heard = data
-        return qp  # type: ignore[no-any-return]
+        qps = self.context.qps
+        if (qp := qps.get(read_doorbell(data)[1])) is None:
+            # After a refused request libmlx5 rings with old bytes. Naming any QP gets every ring read.
+            return next(iter(qps.values()), None)
+        sender: Any = qp.sender
+        sender.heard = data
+        return qp
 
     def refresh(self) -> None:
         self.pages[_CLOCK : _CLOCK + 8] = self._ticks().to_bytes(8)

@@ -72,6 +72,18 @@ def test_tavor_rings_again_after_256_receives(srq):
 
 
 @pytest.mark.parametrize("name", ["tavor", "arbel"])
+@pytest.mark.parametrize("slots", [255, 256, 257])
+@pytest.mark.parametrize("srq", [False, True])
+def test_lists_that_fill_a_ring_about_as_long_as_a_batch(name, slots, srq):
+    pair = Pair(name, slots=slots, srq=srq)
+    for count in (1, slots, slots):
+        pair.receive(8, wr_ids=range(count))
+        pair.a.post_send([pair.request(wr_id, Opcode.SEND) for wr_id in range(count)])
+        assert outcomes(pair.sent) == outcomes(pair.received) == [(wr_id, "SUCCESS") for wr_id in range(count)]
+    assert not pair.broken_rules
+
+
+@pytest.mark.parametrize("name", ["tavor", "arbel"])
 @pytest.mark.parametrize("length", [0, 1, 12, 13, 92])
 def test_inline_data_is_taken_from_the_ring(name, length):
     pair = Pair(name, inline=92, lineage="rdma-core")

@@ -11,6 +11,7 @@ from hcaframe.toolkit import (
     REMOTE,
     SIGNALED,
     SOLICITED,
+    WITH_IMMEDIATE,
     AHAttr,
     Atomic,
     Bytes,
@@ -87,7 +88,9 @@ class WQEParser:
             raise checks.WQE_SIZE.broken(size=f"{len(wqe) // UNIT} units, and {opcode.name} needs {at // UNIT}")
         if (flags := _FLAGS[wqe[_FLAGS_BYTE]]) is None:
             raise rules.CONTROL_BIT.broken(control=repr(Control.unpack(wqe, CONTROL)))
-        op = Operation(token, opcode, flags | fence, (), b"", _read_imm(wqe, CONTROL)[0])
+        op = Operation(token, opcode, flags | fence, ())
+        if opcode in WITH_IMMEDIATE:
+            (op.imm,) = _read_imm(wqe, CONTROL)
         if at > BODY:
             self.read_target(wqe, op)
         self.read_payload(wqe, at, len(wqe), op)

@@ -46,6 +46,7 @@ class _RingsDoorbells(ReceiveQueue):
     first: tuple[int, int]
 
     def join_batch(self, at: int, size: int) -> None:
+        """Ring for a full batch before the next WQE is written, which may erase the link to that batch."""
         waiting = self.head - self.announced
         if not waiting % TAVOR_RECEIVE_BATCH:
             if waiting:
@@ -84,11 +85,11 @@ class TavorReceiveQueue(InOrder, _RingsDoorbells):
 
     def write(self, wr: RecvWR) -> None:
         view, slot = self.ring.window, self.head % self.capacity
-        at = slot * self.stride
-        view[at + _SIZE_WORD : at + _FLAGS_END] = self._opening
-        size = (write_entries(view, at + BODY, wr.sg_list) - at) // UNIT
-        self.wr_ids[slot] = wr.wr_id
+        at, size = slot * self.stride, 1 + len(wr.sg_list)
         self.join_batch(at, size)
+        view[at + _SIZE_WORD : at + _FLAGS_END] = self._opening
+        write_entries(view, at + BODY, wr.sg_list)
+        self.wr_ids[slot] = wr.wr_id
         previous, self.last = self.last, at
         view[previous + _SIZE_WORD : previous + CONTROL] = _SIZE_WORDS[size]
 
@@ -156,9 +157,9 @@ class TavorSharedQueue(SharedQueue, _RingsDoorbells):
 
     def write(self, wr: RecvWR) -> None:
         view, at = self.ring.window, self.first_free * self.ring.stride
+        self.join_batch(at, 0)
         view[at + _SIZE_WORD : at + CONTROL] = bytes(_WORD)
         super().write(wr)
-        self.join_batch(at, 0)
         view[self._previous + _SIZE_WORD : self._previous + CONTROL] = _SIZE_WORDS[0]
         self._previous = at
 

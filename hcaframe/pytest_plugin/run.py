@@ -161,7 +161,10 @@ class Runner:
         if config:
             arguments.append(f"--config={os.fspath(config)}")
         arguments += [f"--option={name}={value}" for name, value in (options or {}).items()]
-        arguments += ["--", *(["sh", "-c", command] if isinstance(command, str) else map(os.fspath, command))]
+        arguments += [
+            "--",
+            *(["sh", "-c", command] if isinstance(command, str) else (os.fspath(part) for part in command)),
+        ]
         self.started.append(Running(arguments, folder, expect, timeout, env={**os.environ, **(env or {})}, cwd=cwd))
         return self.started[-1]
 

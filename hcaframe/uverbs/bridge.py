@@ -11,12 +11,13 @@ from hcaframe.engine import checks
 from hcaframe.engine.fabric import Fabric
 from hcaframe.engine.hca import Hca
 from hcaframe.engine.qp import QPContext
+from hcaframe.rules import RuleBroken
 from hcaframe.uverbs import sysfs, wire
 from hcaframe.uverbs.linux import scheduling
 from hcaframe.uverbs.linux.files import Node
 from hcaframe.uverbs.linux.launch import FilterRefusedError
-from hcaframe.uverbs.linux.memory import Bus, Processes
 from hcaframe.uverbs.linux.supervisor import Supervisor
+from hcaframe.uverbs.memory import Bus, Processes
 from hcaframe.uverbs.node import VerbsFile
 from hcaframe.uverbs.poller import Poller
 from hcaframe.uverbs.provider import Provider
@@ -38,7 +39,6 @@ class Bridge:
         self.processes = Processes(Bus())
         self._poller = Poller(fabric, self.processes.bus)
         self._has_chores = False
-        self._trees: list[sysfs.DeviceTree] = []
         for (hca, provider), node in zip(devices.items(), sysfs.name_nodes(self.overlay, len(devices)), strict=True):
             self._add_device(hca, provider, node)
         self.supervisor.around_command = self.command
@@ -54,7 +54,9 @@ class Bridge:
             _let_go_of_standard_streams()
             scheduling.favour_short_naps()
             while family.alive:
-                turn(look())
+                with self._surviving():
+                    while family.alive:
+                        turn(look())
         finally:
             family.kill()
         assert family.returncode is not None
@@ -63,35 +65,50 @@ class Bridge:
     @contextmanager
     def command(self) -> Iterator[None]:
         """Surrounds whatever acts on the engine from outside: posted work runs first, and the results show after."""
-        self._poller.drain()
+        with self._surviving():
+            self._poller.drain()
         try:
             yield
         finally:
-            self._poller.publish()
+            with self._surviving():
+                self._poller.publish()
             self._poller.expect_work()
-            self._refresh_sysfs()
 
     def qps_of(self, pids: Sequence[int]) -> list[QPContext]:
         return [qp for hca in self.fabric.hcas for qp in hca.qps.values() if qp.owner.process.pid in pids]
+
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        """The programs depend on us even to open a file, so a fault in the model must not end the run."""
+        try:
+            yield
+        except RuleBroken:
+            pass  # A process died while its records were being read.
+        except Exception:
+            self.supervisor.report_bug()
+        self.processes.bus.end_burst()
 
     def _add_device(self, hca: Hca, provider: type[Provider], node: str) -> None:
         def open_file(_call: object) -> VerbsFile:
             if not self._has_chores:
                 self._has_chores = True
-                self.loop.call_later(_CHORE_INTERVAL, self._do_chores)
+                self.loop.call_later(_CHORE_INTERVAL, self._repeat_chores)
             return VerbsFile(self.supervisor, self.processes, self._poller, hca, provider)
 
         tree = sysfs.DeviceTree(self.overlay, hca, node, provider.abi_version)
-        self._trees.append(tree)
+        self.overlay.refreshers.append(tree.refresh)
         self.overlay.add_node(Node(f"/dev/infiniband/{node}", sysfs.MAJOR, tree.minor, open_file))
 
-    def _refresh_sysfs(self) -> None:
-        for tree in self._trees:
-            tree.refresh()
+    def _repeat_chores(self) -> None:
+        start = time.thread_time()
+        with self._surviving():
+            self._do_chores()
+        self._has_chores = bool(self._poller.devices or self.processes)
+        if self._has_chores:
+            self.loop.call_later(max(_CHORE_INTERVAL, (time.thread_time() - start) / _CHORE_SHARE), self._repeat_chores)
 
     def _do_chores(self) -> None:
         """See to what no doorbell or command announces."""
-        start = time.thread_time()
         # A child may keep its parent's device open, so the file's close is not the only sign of a death.
         if dead := self.processes.bury_the_dead():
             cause = checks.PEER_GONE.broken(peer="its process has gone").violation("the QP", "it moves to ERR")
@@ -107,10 +124,6 @@ class Bridge:
             for wq in [wq for wq in context.wqs.values() if wq.state is WQState.ERR]:
                 wq.flush()
         self._poller.publish()
-        self._refresh_sysfs()
-        self._has_chores = bool(self._poller.devices or self.processes or self.fabric.next_timer is not None)
-        if self._has_chores:
-            self.loop.call_later(max(_CHORE_INTERVAL, (time.thread_time() - start) / _CHORE_SHARE), self._do_chores)
 
 
 def _let_go_of_standard_streams() -> None:

@@ -13,8 +13,8 @@ from hcaframe.engine.resource import Resource
 from hcaframe.errors import invalid
 from hcaframe.uverbs import wire
 from hcaframe.uverbs.events import EventFile
-from hcaframe.uverbs.linux.memory import Process
 from hcaframe.uverbs.linux.supervisor import Supervisor
+from hcaframe.uverbs.memory import Process
 from hcaframe.uverbs.provider import Provider
 from hcaframe.uverbs.transport import Request
 

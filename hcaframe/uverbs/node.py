@@ -7,9 +7,9 @@ from hcaframe.engine.hca import Hca
 from hcaframe.uverbs.commands import COMMANDS, methods
 from hcaframe.uverbs.device import OpenDevice
 from hcaframe.uverbs.linux.files import OpenFile, SharedPages
-from hcaframe.uverbs.linux.memory import Processes
 from hcaframe.uverbs.linux.seccomp import Call
 from hcaframe.uverbs.linux.supervisor import Supervisor
+from hcaframe.uverbs.memory import Processes
 from hcaframe.uverbs.poller import Doorbells, Poller
 from hcaframe.uverbs.provider import Provider
 from hcaframe.uverbs.transport import Ioctl, parse_write

@@ -9,7 +9,7 @@ from hcaframe.abi.enums import QPState
 from hcaframe.engine.fabric import Fabric
 from hcaframe.engine.qp import QPContext
 from hcaframe.rules import RuleBroken
-from hcaframe.uverbs.linux.memory import Bus
+from hcaframe.uverbs.memory import Bus
 from hcaframe.uverbs.provider import Provider, Register
 
 # A nap is this share of the time since the last doorbell, between these bounds in seconds.

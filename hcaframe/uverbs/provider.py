@@ -62,6 +62,8 @@ class Provider(ABC):
     file_size: ClassVar[int] = 4096
     #: The rate of the clock in completion timestamps.
     clock_khz: ClassVar[int] = 0
+    #: Whether an Ethernet port says that its GIDs are IP addresses. Some providers then look them up on the host.
+    ip_based_gids: ClassVar[bool] = True
 
     #: The device file, for pages that the program reads, such as a clock. It is set before ``get_context``.
     pages: memoryview
@@ -102,6 +104,10 @@ class Provider(ABC):
     def create_hashing_qp(self, request: bytes) -> tuple[bytes, int, bytes]:
         """For a QP over an indirection table: the Toeplitz key, the ``RxHashFields``, and the response."""
         raise unsupported("this device has no indirection tables")
+
+    def ignore_overrun(self, layout: CQLayout) -> CQLayout:
+        """Follows ``create_cq`` for a CQ whose program never says how far it has polled."""
+        raise unsupported("this device cannot ignore a CQ's overrun")
 
     def resize_cq(self, cq: CQContext, cqe: int, request: bytes) -> CQLayout:
         raise unsupported("this device cannot resize a CQ")

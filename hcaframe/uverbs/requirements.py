@@ -1,4 +1,4 @@
-"""What `hcaframe run` needs of the system and of a variant, and what to tell a user who lacks it. This imports anywhere."""
+"""What `hcaframe run` needs of the system and of a variant, and what to tell a user who lacks it."""
 
 import errno
 import os

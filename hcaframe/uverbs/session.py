@@ -51,7 +51,7 @@ def run(
             root = stack.enter_context(tempfile.TemporaryDirectory(prefix="hcaframe-"))
             bridge = Bridge(fabric, devices, Path(root), say)
             Control(bridge)
-            cm.install(bridge)
+            cm.install(bridge, devices.values())
         except OSError as failure:
             raise CannotRun(f"cannot set the run up: {failure}") from None
         if verbose:

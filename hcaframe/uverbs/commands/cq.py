@@ -13,7 +13,7 @@ from hcaframe.uverbs.device import OpenDevice
 from hcaframe.uverbs.events import EventFile
 from hcaframe.uverbs.transport import Request
 
-_TIMESTAMPS = 1
+_TIMESTAMPS, _IGNORE_OVERRUN = 1, 2
 _EVENT_SIZE = 8
 
 
@@ -27,15 +27,17 @@ def create_channel(device: OpenDevice, _command: wire.Empty, request: Request) -
 
 def create_cq(device: OpenDevice, command: wire.CreateCq, request: Request) -> wire.ExtendedCqResponse:
     flags = command.flags if isinstance(command, wire.ExtendedCreateCq) else 0
-    if flags & ~_TIMESTAMPS:
+    if flags & ~(_TIMESTAMPS | _IGNORE_OVERRUN):
         raise unsupported(f"the CQ flags {flags:#x} are not supported")
-    if flags:
+    if flags & _TIMESTAMPS:
         device.hca.profile.require(Capability.TIMESTAMPS)
     require_range("comp_vector", command.comp_vector, COMP_VECTORS - 1)
     channel = device.supervisor.file_at(request.call.tid, command.comp_channel)
     if command.comp_channel >= 0 and not isinstance(channel, Channel):
         raise VerbsError(errno.EBADF, f"descriptor {command.comp_channel} is not a completion channel")
-    cq = device.context.create_cq(command.cqe, request.asking(device.provider.create_cq))
+    ask = request.asking(device.provider.create_cq)
+    lay_out = (lambda spec: device.provider.ignore_overrun(ask(spec))) if flags & _IGNORE_OVERRUN else ask
+    cq = device.context.create_cq(command.cqe, lay_out)
     handle = device.add(cq, command.user_handle)
     if isinstance(channel, Channel):
         cq.owner.channel = channel

@@ -72,7 +72,7 @@ def query_device(device: OpenDevice, _command: wire.Empty, request: Request) -> 
 def query_port(device: OpenDevice, command: wire.QueryPort, _request: Request) -> wire.PortResponse:
     port = device.hca.port(command.port_num)
     return wire.PortResponse(
-        port_cap_flags=_CM_SUPPORTED | _IP_BASED_GIDS * port.is_ethernet,
+        port_cap_flags=_CM_SUPPORTED | _IP_BASED_GIDS * (port.is_ethernet and device.provider.ip_based_gids),
         max_msg_sz=device.hca.profile.max_msg_sz,
         gid_tbl_len=sysfs.gid_table_length(port),
         pkey_tbl_len=len(port.pkeys),

@@ -9,7 +9,7 @@ import errno
 import os
 import stat
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -64,6 +64,8 @@ class Overlay:
         self._root = os.fsencode(root.resolve())
         self._claimed: tuple[bytes, ...] = ()
         self._nodes: dict[bytes, Node] = {}
+        #: Each is called before a path of ours is used, to bring its files up to date.
+        self.refreshers: list[Callable[[], None]] = []
         root.chmod(0o755)
 
     def claim(self, *paths: str) -> None:
@@ -89,6 +91,8 @@ class Overlay:
         if path.startswith((b"/sys/", b"/dev/", b"//")):
             plain = b"/" + b"/".join(part for part in path.split(b"/") if part not in (b"", b".")) + b"/"
             if plain.startswith(self._claimed):
+                for refresh in self.refreshers:
+                    refresh()
                 # Resolving the folders here keeps ".." from leading out of the tree.
                 folder, name = os.path.split(self._root + path)
                 real = os.path.join(os.path.realpath(folder), name)

@@ -13,7 +13,7 @@ from contextlib import suppress
 
 import attrs
 
-from hcaframe.uverbs.linux import memory
+from hcaframe.uverbs.linux import vm
 from hcaframe.uverbs.linux.syscalls import NATIVE, NUMBER, error, invoke
 
 _PR_SET_NO_NEW_PRIVS = 38
@@ -91,19 +91,19 @@ class Call:
 
     def read(self, address: int, size: int) -> bytes:
         """Copy from the caller's memory, or raise EFAULT."""
-        data = memory.read(self.tid, address, size)
+        data = vm.read(self.tid, address, size)
         if len(data) < size:
             raise error(errno.EFAULT)
         return bytes(data)
 
     def read_path(self, address: int) -> bytes:
         """The string at ``address``, cut short if it is too long for a path or runs into unmapped memory."""
-        path, end, _ = memory.read(self.tid, address, 256).partition(b"\0")
-        return bytes(path if end else memory.read(self.tid, address, _PATH_MAX).partition(b"\0")[0])
+        path, end, _ = vm.read(self.tid, address, 256).partition(b"\0")
+        return bytes(path if end else vm.read(self.tid, address, _PATH_MAX).partition(b"\0")[0])
 
     def write(self, address: int, data: bytes) -> None:
         """Copy to the caller's memory, or raise EFAULT."""
-        if memory.write(self.tid, data, [address, len(data)]) < len(data):
+        if vm.write(self.tid, data, [address, len(data)]) < len(data):
             raise error(errno.EFAULT)
 
     def install(self, fd: int, *, number: int | None = None, cloexec: bool = True) -> int:

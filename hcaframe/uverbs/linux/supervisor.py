@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
-from hcaframe.uverbs.linux import memory, procfs
+from hcaframe.uverbs.linux import procfs, vm
 from hcaframe.uverbs.linux.files import CloseWatch, Node, OpenFile
 from hcaframe.uverbs.linux.launch import Family
 from hcaframe.uverbs.linux.loop import Loop
@@ -21,6 +21,7 @@ from hcaframe.uverbs.linux.seccomp import Call, Listener, Trap, compile_filter
 from hcaframe.uverbs.linux.syscalls import AT_FDCWD, ERESTARTSYS, NUMBER, error, signed
 
 _LARGEST_WRITE = 1 << 18
+_MOST_WARNINGS = 20
 _SIGNAL_CHECK = 0.02
 _OPEN_PATHS = {NUMBER[name]: position for name, position in OPENS.items() if name in NUMBER}
 
@@ -50,7 +51,7 @@ class Supervisor:
         self._files: dict[tuple[int, int], tuple[Node | None, OpenFile]] = {}
         self._held: dict[Call, int] = {}
         self._interrupted: set[int] = set()
-        self._unreadable: set[str] = set()
+        self._warned: set[str] = set()
         # Devices open at high numbers, so that the filter leaves all other writes alone. select() ends at 1024.
         limit = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], 1024)
         self._reserved = range(limit - limit // 4, limit)
@@ -74,6 +75,15 @@ class Supervisor:
     def hand_over(self, call: Call, file: OpenFile) -> int:
         """Give the caller a file that has no node, and return its descriptor there."""
         return call.install(self._track(None, file))
+
+    def report_bug(self) -> None:
+        """Show the exception that is being handled, unless the same one has been shown."""
+        self._warn_once(f"internal error; the run carries on\n{traceback.format_exc()}")
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned and len(self._warned) < _MOST_WARNINGS:
+            self._warned.add(message)
+            self._warn(message)
 
     def _track(self, node: Node | None, file: OpenFile) -> int:
         status = os.fstat(file.backing.fd)
@@ -104,7 +114,7 @@ class Supervisor:
             if number:
                 self.on_refusal(call, failure)
             else:
-                self._warn(f"internal error; the program's call fails with EIO\n{traceback.format_exc()}")
+                self.report_bug()
             call.fail(number or errno.EIO)
 
     def _find(self, tid: int, fd: int) -> tuple[Node | None, OpenFile] | None:
@@ -118,12 +128,10 @@ class Supervisor:
         try:
             return call.read_path(call.args[position])
         except PermissionError:
-            if (process := procfs.describe(call.tid)) not in self._unreadable:
-                self._unreadable.add(process)
-                self._warn(
-                    f"cannot read the memory of {process}, so it sees no device. It has changed user or is not"
-                    " dumpable: start hcaframe as that user, or give hcaframe CAP_SYS_PTRACE"
-                )
+            self._warn_once(
+                f"cannot read the memory of {procfs.describe(call.tid)}, so it sees no device. It has changed user or"
+                " is not dumpable: start hcaframe as that user, or give hcaframe CAP_SYS_PTRACE"
+            )
         except OSError:
             pass
         return b""
@@ -229,7 +237,7 @@ class Supervisor:
 def _is_fifo(tid: int, directory: int, address: int) -> bool:
     """Whether a thread is opening a FIFO, which waits for its other end and may rightly be interrupted."""
     try:
-        path = bytes(memory.read(tid, address, 4096).partition(b"\0")[0])
+        path = bytes(vm.read(tid, address, 4096).partition(b"\0")[0])
         start = b"cwd" if directory == AT_FDCWD else b"fd/%d" % directory
         return stat.S_ISFIFO(os.stat(os.path.join(b"/proc/%d/%s" % (tid, start), path)).st_mode)
     except OSError:

@@ -3,51 +3,21 @@
 Stores are queued until :meth:`Bus.flush`. Within a burst, reads are served from blocks fetched ahead.
 """
 
-import ctypes
 import errno
 import os
-import struct
-from array import array
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import cast
 
 from hcaframe.buffers.memory import PAGE, Bytes
+from hcaframe.engine import checks
 from hcaframe.errors import MemoryGone, VerbsError
-from hcaframe.uverbs.linux import procfs
-from hcaframe.uverbs.linux.syscalls import error, libc
+from hcaframe.uverbs.linux import procfs, vm
 
 _IOV_MAX = 1024
 _FIRST_FETCH = 1024
 # From this size on a copy costs more than its system call, so nothing is gained by fetching ahead or by queueing.
 _LARGE = 16384
-_IOVEC = struct.Struct("=2Q")
-_buffer_at = ctypes.c_char.from_buffer
-_NO_FLAGS, _ONE = ctypes.c_ulong(0), ctypes.c_ulong(1)
-
-
-def read(pid: int, address: int, size: int) -> bytearray:
-    """Up to ``size`` bytes: fewer if the rest is unmapped. Raises ``OSError`` if the process cannot be read at all."""
-    data = bytearray(size)
-    if size:
-        local = _IOVEC.pack(ctypes.addressof(_buffer_at(data)), size)
-        done = libc.process_vm_readv(pid, local, _ONE, _IOVEC.pack(address % (1 << 64), size), _ONE, _NO_FLAGS)
-        if done < size:
-            if done < 0 and ctypes.get_errno() != errno.EFAULT:
-                raise error(ctypes.get_errno())
-            del data[max(done, 0) :]
-    return data
-
-
-def write(pid: int, data: Bytes, spans: Sequence[int]) -> int:
-    """Scatter ``data`` in order over ``spans`` (address, length, address, ...), and return how much went."""
-    if not data:
-        return 0
-    source = data if type(data) is bytearray or not memoryview(data).readonly else bytearray(data)
-    local = _IOVEC.pack(ctypes.addressof(_buffer_at(source)), len(source))
-    count = ctypes.c_ulong(len(spans) // 2)
-    done: int = libc.process_vm_writev(pid, local, _ONE, array("Q", spans).tobytes(), count, _NO_FLAGS)
-    return done
 
 
 class Block:
@@ -150,14 +120,14 @@ class Process:
         """Up to `size` bytes: fewer if the rest has gone."""
         if size >= _LARGE and not self.gone:
             with suppress(OSError):
-                return cast(bytes, read(self.pid, address, size))
+                return cast(bytes, vm.read(self.pid, address, size))
         try:
             return os.pread(self.fd, size, address)
         except OSError:
             return b""
 
     def store(self, data: Bytes, spans: Sequence[int]) -> None:
-        if not self.gone and write(self.pid, data, spans) < len(data):
+        if not self.gone and vm.write(self.pid, data, spans) < len(data):
             # Pinned pages would have taken these stores, so one that fails must not hold up the rest.
             start = 0
             for address, size in zip(spans[::2], spans[1::2], strict=True):
@@ -199,7 +169,7 @@ class Processes(dict[int, Process]):
 
 
 class RemoteWindow:
-    """A ring or a record. Once its memory has gone it keeps showing what was last read, so it seems to stand still."""
+    """A ring or a record. Once its memory has gone, reading it fails its queue, with nobody to blame."""
 
     __slots__ = ("_addr", "_block", "_bus", "_length", "_process", "_stores")
 
@@ -261,15 +231,13 @@ class RemoteWindow:
                 wanted = min(ahead, self._addr + self._length - address)
         data = self._process.load(address, wanted)
         if len(data) < size:
-            self._process.check_alive()
-            return self._missing(address, size)
-        if size < _LARGE:
-            block.data, block.low, block.high = data, address, address + len(data) if bus.bursting else 0
+            raise self._lost(f"the {size} bytes at {address:#x} are no longer mapped", self._process.check_alive())
+        if bus.bursting and size < _LARGE:
+            block.data, block.low, block.high = data, address, address + len(data)
         return data if wanted == size else data[:size]
 
-    def _missing(self, address: int, size: int) -> Bytes:
-        start = address - self._block.low
-        return (self._block.data[start : start + size] if start >= 0 else b"").ljust(size, b"\0")
+    def _lost(self, reason: str, is_alive: bool) -> Exception:
+        return checks.PEER_GONE.broken(ring=reason if is_alive else "its process has gone")
 
 
 class RegionWindow(RemoteWindow):
@@ -277,5 +245,7 @@ class RegionWindow(RemoteWindow):
 
     __slots__ = ()
 
-    def _missing(self, address: int, size: int) -> Bytes:
-        raise MemoryGone(f"the {size} bytes at {address:#x} are no longer mapped")
+    def _lost(self, reason: str, is_alive: bool) -> Exception:
+        gone = MemoryGone(reason)
+        gone.owner_died = not is_alive
+        return gone

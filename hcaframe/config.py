@@ -34,6 +34,11 @@ class Selection:
     def profile(self) -> Profile:
         return self.options.adjust(self.variant.profile)
 
+    @property
+    def expected_failures(self) -> Mapping[str, str]:
+        failures = self.variant.expected_failures
+        return failures(self.options) if callable(failures) else failures
+
 
 @frozen(kw_only=True)
 class Config:

@@ -16,6 +16,7 @@ import pluggy
 if TYPE_CHECKING:
     from hcaframe.abi.work import WC, RecvWR, SendWR
     from hcaframe.engine.layouts import CQSpec, QPSpec, RQSpec
+    from hcaframe.inspect.check import SavedRing
     from hcaframe.inspect.family import Family
     from hcaframe.inspect.replay import Claim
     from hcaframe.toolkit.queues import CompletionQueue, QueuePair, ReceiveQueue
@@ -99,6 +100,14 @@ def open_uverbs(variant: Variant) -> type[Provider] | None:
     """Give the vendor's part of the kernel ABI for `variant`, or None if it is another plugin's.
 
     Runs in `hcaframe run`. Claim by the adapter's class and not by name, so that derived variants work too.
+    """
+
+
+@hookspec(firstresult=True)
+def open_saved_ring(variant: Variant) -> type[SavedRing] | None:
+    """Give the class that sets the adapter of `variant` to read a saved ring, or None if it is another plugin's.
+
+    Runs in `hcaframe check`. Claim by the adapter's class.
     """
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -68,7 +69,7 @@ class Fabric:
 
     def advance(self, seconds: float = 0.0) -> None:
         """Finish the work that is ready, unless paused, and let `seconds` pass with all that falls due in them."""
-        if not 0 <= seconds < float("inf"):
+        if not 0 <= seconds < math.inf:
             raise invalid(f"time cannot advance by {seconds!r} seconds")
         with self.lock:
             self.schedule.settle()
@@ -105,6 +106,8 @@ class Fabric:
 
     def run_until(self, is_done: Callable[[], object], timeout: float) -> bool:
         """Let work and time go on until `is_done()`. False if that does not happen in `timeout` virtual seconds."""
+        if not (isinstance(timeout, int | float) and timeout >= 0):
+            raise invalid(f"the timeout is {timeout!r}, and must be a number of seconds from 0")
         with self.lock:
             start = self.now
             while not is_done():
@@ -113,6 +116,8 @@ class Fabric:
                 if not self.schedule.step():
                     wait, waited = self.next_timer, self.now - start
                     if wait is None or waited + wait > timeout:
+                        if timeout < math.inf:
+                            self.advance(max(timeout - waited, 0.0))
                         return False
                     if waited > _FINE_STEPS * wait:
                         self.advance(min(waited / _FINE_STEPS, timeout - waited))

@@ -172,7 +172,7 @@ class Faults:
             for faults in (self.armed, self._outages):
                 if fault in faults:
                     faults.remove(fault)
-            self._update_ports()
+            self.update_ports()
 
     def take(self, kind: FaultKind, *ends: tuple[Hca, int | None]) -> Fault | None:
         """Count a message between these (device, QP number) ends, and give the fault of `kind` that hits it."""
@@ -208,32 +208,36 @@ class Faults:
         count = (0 if lasts else 1) if fault.count is None else fault.count
         if fault in self.armed and (fault.kind in _EVENTS or fault.fired + 1 == count):
             self.armed.remove(fault)
-        if fault.kind not in _EVENTS or self._happen(fault):
+        if fault.kind in _EVENTS:
+            self._happen(fault)
+        else:
             fault.fired += 1
 
-    def _happen(self, fault: Fault) -> bool:
-        """Carry out an event. False if there is nothing for it to happen to."""
+    def _happen(self, fault: Fault) -> None:
+        """Carry out an event. It has fired only if there is something for it to happen to."""
         hcas = [hca for hca in self._fabric.hcas if _covers_device(fault, hca)]
         cause = fault.broken().violation(str(fault), "the QP moves to ERR")
         if fault.kind is FaultKind.KILL:
-            qps = [qp for hca in hcas for qp in hca.qps.values() if _covers(fault, hca, qp.spec.qp_num)]
-            for qp in qps:
+            for qp in [qp for hca in hcas for qp in hca.qps.values() if _covers(fault, hca, qp.spec.qp_num)]:
                 qp.enter_error(cause)
-            return bool(qps)
-        if fault.kind is FaultKind.FATAL:
+                fault.fired = 1
+        elif fault.kind is FaultKind.FATAL:
             for hca in hcas:
                 hca.fail(cause)
-            return bool(hcas)
-        self._outages.append(fault)
-        self._update_ports()
-        self._end_in_time(fault)
-        return any(fault.port in (None, port.number) for hca in hcas for port in hca.ports)
+                fault.fired = 1
+        else:
+            self._outages.append(fault)
+            self.update_ports()
+            self._end_in_time(fault)
 
-    def _update_ports(self) -> None:
+    def update_ports(self) -> None:
+        """A port is down while any outage covers it, even one that began before its device was opened."""
         for hca in self._fabric.hcas:
-            outages = [fault for fault in self._outages if _covers_device(fault, hca)]
             for port in hca.ports:
-                port.set_active(not any(fault.port in (None, port.number) for fault in outages))
+                outages = [f for f in self._outages if _covers_device(f, hca) and f.port in (None, port.number)]
+                port.set_active(not outages)
+                for fault in outages:
+                    fault.fired = 1
 
 
 def _covers(fault: Fault, hca: Hca, qpn: int | None) -> bool:

@@ -48,6 +48,7 @@ class Hca:
         self.ports = [Port(self, number + 1, fabric.number_port()) for number in range(profile.phys_port_cnt)]
         self.node_guid = self.ports[0].guid
         fabric.hcas.append(self)
+        fabric.faults.update_ports()
 
     def open(self, memory: Memory, *, sees_doorbells: bool = True) -> Context:
         """Open the device for one address space."""

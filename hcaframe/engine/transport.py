@@ -50,27 +50,30 @@ class Transport:
             self._route.shortcut = None
             self._route.pkey = qp.port.pkeys[qp.attr.pkey_index]
 
-    def send(self, op: Operation, is_retry: bool) -> Reply:
-        opcode = op.opcode
-        if opcode not in self._opcodes:
-            raise checks.WQE_OPCODE.broken(opcode=f"{opcode.name}, on a {self._qp.qp_type.name} QP")
+    def measure(self, op: Operation) -> None:
+        """Set `op.length`, and make the checks that need no memory and no peer."""
+        if op.opcode not in self._opcodes:
+            raise checks.WQE_OPCODE.broken(opcode=f"{op.opcode.name}, on a {self._qp.qp_type.name} QP")
         length = len(op.inline)
         for entry in op.entries:
             length += entry[0]
+        op.length = length
         if length > self._longest:
             raise checks.MESSAGE_LENGTH.broken(message=f"{length} bytes, and the limit is {self._longest}")
-        op.length = length
-        if opcode in OUTBOUND:
+        if op.opcode in ATOMICS and length != 8:
+            raise checks.ATOMIC_LENGTH.broken(entries=f"hold {length} bytes")
+
+    def send(self, op: Operation, is_retry: bool) -> Reply:
+        self.measure(op)
+        if op.opcode in OUTBOUND:
             op.payload = self._pd.gather(op.entries, op.inline)
         else:
             op.payload = b""
-            if opcode not in INBOUND:
+            if op.opcode not in INBOUND:
                 return self._execute_locally(op)
-            if opcode in ATOMICS and length != 8:
-                raise checks.ATOMIC_LENGTH.broken(entries=f"hold {length} bytes")
         op.route = route = self._route or self._route_for(op)
         op.psn = self.psn
-        op.next_psn = (self.psn + ((length - 1) // self._mtu + 1 or 1)) & 0xFFFFFF
+        op.next_psn = (self.psn + ((op.length - 1) // self._mtu + 1 or 1)) & 0xFFFFFF
         fabric = self._fabric
         fabric.messages += 1
         if fabric.taps or fabric.faults.armed:

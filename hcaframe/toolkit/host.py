@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -12,6 +13,9 @@ from hcaframe.buffers.memory import Block, HostMemory, WatchedWindow
 from hcaframe.buffers.ring import Ring
 from hcaframe.engine.context import Context
 from hcaframe.engine.port import Port
+
+# From this size a ring is mapped, so that only the pages in use cost time and memory.
+_LAZY = 1 << 20
 
 
 class Host:
@@ -32,7 +36,7 @@ class Host:
 
     def allocate(self, size: int) -> Block:
         """Zeroed, page-aligned memory."""
-        block = self.memory.map(bytearray(size))
+        block = self.memory.map(bytearray(size) if size < _LAZY else mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
         self._scope.callback(self.memory.unmap, block)
         return block
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from attrs import Factory, evolve, field, frozen
@@ -58,5 +58,5 @@ class Variant:
     rules: Sequence[Rule] = ()
     #: The plugin's name selects the variant that says so, or else its first.
     is_default: bool = False
-    #: Conformance tests that are known to fail, by name, with the reason.
-    expected_failures: Mapping[str, str] = Factory(dict)
+    #: Conformance tests that are known to fail, by name, with the reason; or a function of the options giving that.
+    expected_failures: Mapping[str, str] | Callable[[Any], Mapping[str, str]] = Factory(dict)

@@ -10,14 +10,14 @@ from hcaframe.abi.enums import Access, GidType, QPState
 from hcaframe.abi.opcodes import SPECIAL_QP_TYPES
 from hcaframe.engine.states import required_attributes
 from hcaframe.errors import invalid, unknown
-from hcaframe.verbs.qp import QP
+from hcaframe.verbs.qp import QPHandle
 
 DEFAULT_QKEY = 0x11111111
 GSI_QKEY = 0x80010000
 _WAY_UP = (QPState.RESET, QPState.INIT, QPState.RTR, QPState.RTS)
 
 
-def connect(a: QP, b: QP, **attributes: Any) -> None:
+def connect(a: QPHandle, b: QPHandle, **attributes: Any) -> None:
     """Reset two QPs if need be, and take them to RTS facing each other.
 
     Keywords replace the defaults of `bring_up` on both sides. Datagram QPs still need an AH: see `path_to`.
@@ -37,7 +37,7 @@ def connect(a: QP, b: QP, **attributes: Any) -> None:
             bring_up(b, a, **attributes)
 
 
-def bring_up(qp: QP, peer: QP | None = None, state: QPState = QPState.RTS, **attributes: Any) -> None:
+def bring_up(qp: QPHandle, peer: QPHandle | None = None, state: QPState = QPState.RTS, **attributes: Any) -> None:
     """Take one QP up from where it is to `state`, facing `peer`, or else itself.
 
     By default it allows every remote access, uses the largest common MTU and `DEFAULT_QKEY`, times out after 67 ms,
@@ -73,7 +73,7 @@ def bring_up(qp: QP, peer: QP | None = None, state: QPState = QPState.RTS, **att
         qp.modify(target, **{name: values[name] for name in required_attributes(qp.qp_type, start, target)})
 
 
-def path_to(peer: QP, *, is_global: bool = False, port_num: int = 1, peer_port_num: int | None = None) -> AHAttr:
+def path_to(peer: QPHandle, *, is_global: bool = False, port_num: int = 1, peer_port_num: int | None = None) -> AHAttr:
     """The address of `peer`'s port, as seen from the local `port_num`. On Ethernet it is RoCE v2 over IPv4."""
     port = peer.device.hca.port(peer_port_num) if peer_port_num else peer.context.port
     if not (is_global or port.is_ethernet):

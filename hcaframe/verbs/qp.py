@@ -19,12 +19,50 @@ from hcaframe.verbs.receive_queues import SRQ
 from hcaframe.verbs.steering import FieldMatch, Flow
 
 if TYPE_CHECKING:
+    from hcaframe.verbs.device import Device
     from hcaframe.verbs.pd import PD
 
 _RESET, _RTS, _ERR = QPState.RESET, QPState.RTS, QPState.ERR
 
 
-class QP(Handle[QPContext]):
+class QPHandle(Handle[QPContext]):
+    """What a QP can do whoever writes its rings."""
+
+    def __init__(self, device: Device, context: QPContext) -> None:
+        super().__init__(device, context)
+        self.qp_type = context.qp_type
+        self.qp_num = context.spec.qp_num
+
+    @property
+    def state(self) -> QPState:
+        return self.context.state
+
+    def modify(self, qp_state: QPState | None = None, **attributes: Any) -> None:
+        """Set the state and the attributes of `QPAttr` that are named; the mask follows from the names."""
+        with self._lock:
+            self.context.modify(attributes if qp_state is None else {**attributes, "qp_state": qp_state}, self._prepare)
+
+    def query(self) -> QPAttr:
+        with self._lock:
+            return self.context.query()
+
+    def attach_mcast(self, gid: bytes, lid: int = 0) -> None:
+        with self._lock:
+            self.context.attach_mcast(gid, lid)
+
+    def detach_mcast(self, gid: bytes, lid: int = 0) -> None:
+        with self._lock:
+            self.context.detach_mcast(gid)
+
+    def _prepare(self, before: QPAttr, attr: QPAttr) -> None:
+        """Runs in a modify that will succeed, before the adapter sees it."""
+
+    def __repr__(self) -> str:
+        state = "closed" if self.closed else self.state.name
+        return f"<{self.qp_type.name} QP {self.qp_num:#08x} on {self.device.name}, {state}>"
+
+
+class QP(QPHandle):
     """`cap` is what was granted, and `queues` is the driver's side."""
 
     queues: QueuePair
@@ -52,8 +90,6 @@ class QP(Handle[QPContext]):
             )
         super().__init__(device, context)
         self.pd, self.send_cq, self.recv_cq, self.srq = pd, send_cq, recv_cq, srq
-        self.qp_type = context.qp_type
-        self.qp_num = context.spec.qp_num
         self.cap = self.queues.cap
         self.queues.srq = srq.queue if srq else None
         self.queues.opcodes = device.profile.opcodes(self.qp_type)
@@ -62,10 +98,6 @@ class QP(Handle[QPContext]):
         context.on_destroy(memory.close)
         context.on_destroy(lambda: device.driver.qps.pop(context.number))
         context.on_destroy(self._clean_cqs)
-
-    @property
-    def state(self) -> QPState:
-        return self.context.state
 
     @property
     def info(self) -> Mapping[str, Any]:
@@ -93,23 +125,6 @@ class QP(Handle[QPContext]):
                 if context.state is _ERR:
                     context.flush()
 
-    def modify(self, qp_state: QPState | None = None, **attributes: Any) -> None:
-        """Set the state and the attributes of `QPAttr` that are named; the mask follows from the names."""
-        with self._lock:
-            self.context.modify(attributes if qp_state is None else {**attributes, "qp_state": qp_state}, self._prepare)
-
-    def query(self) -> QPAttr:
-        with self._lock:
-            return self.context.query()
-
-    def attach_mcast(self, gid: bytes, lid: int = 0) -> None:
-        with self._lock:
-            self.context.attach_mcast(gid, lid)
-
-    def detach_mcast(self, gid: bytes, lid: int = 0) -> None:
-        with self._lock:
-            self.context.detach_mcast(gid)
-
     def create_flow(self, *, priority: int = 0, port_num: int = 1, **match: FieldMatch) -> Flow:
         """Steer frames to this raw packet QP. Each keyword is a field with a value or a (value, mask).
 
@@ -135,7 +150,3 @@ class QP(Handle[QPContext]):
         if self.closed:
             return refusal(f"{self.context} has been destroyed")
         return refusal(f"{self.context} is in {self.state.name}, and a {kind} needs {needed.name}; connect it first")
-
-    def __repr__(self) -> str:
-        state = "closed" if self.closed else self.state.name
-        return f"<{self.qp_type.name} QP {self.qp_num:#08x} on {self.device.name}, {state}>"

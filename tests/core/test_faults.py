@@ -1,6 +1,6 @@
 import pytest
 
-from hcaframe import Opcode, QPState, QPType, VerbsError, connect
+from hcaframe import Fabric, Opcode, PortState, QPState, QPType, VerbsError, connect, open_device
 from tests.core.rig import Rig
 
 TIMEOUT = 4.096e-6 * 2**14
@@ -108,3 +108,12 @@ def test_a_fault_that_never_fired_is_reported(variant, caplog):
     assert rig.fabric.unfired_faults == idle
     rig.fabric.close()
     assert caplog.text.count("never fired") == 2
+
+
+def test_an_outage_covers_a_device_that_is_opened_during_it(variant):
+    fabric = Fabric()
+    fault = fabric.inject("port_down")
+    device = open_device(variant, fabric=fabric)
+    assert (device.query_port().state, fault.fired) == (PortState.DOWN, 1)
+    fault.end()
+    assert device.query_port().state is PortState.ACTIVE

@@ -66,3 +66,13 @@ def test_endless_rnr_retries_do_not_cost_a_step_each():
     assert rig.fabric.messages < 5000
     rig.b.receive()
     assert rig.a.statuses() == ["SUCCESS"]
+
+
+def test_short_waits_that_time_out_add_up():
+    rig = Rig()
+    rig.fabric.inject("drop")
+    rig.write()
+    for _ in range(6):
+        with pytest.raises(VerbsError, match="ETIMEDOUT"):
+            rig.a.cq.wait(timeout=0.01)
+    assert rig.a.cq.wait(timeout=0.01)[0].status == 0

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 from attrs import Factory, define, frozen
 
 from hcaframe.abi.enums import Opcode, QPType, WCStatus
-from hcaframe.abi.opcodes import ATOMICS, FENCE, REMOTE, SIGNALED, SOLICITED
+from hcaframe.abi.opcodes import ALLOWED_OPCODES, ATOMICS, FENCE, REMOTE, SIGNALED, SOLICITED
 from hcaframe.buffers.ring import align
 from hcaframe.buffers.segment import Segment
 from hcaframe.engine.operation import Entry, Operation
@@ -136,8 +136,10 @@ class Wqe:
         """Read what is left as bytes of an unknown layout."""
         self.take_bytes("undecoded", max(self.size - self.at, 0))
 
-    def take_target(self) -> None:
-        """Read the remote address and the atomic operands, if the opcode has them."""
+    def take_target(self, qp_type: QPType | None = None) -> None:
+        """Read the remote address and the atomic operands, if the opcode has them on this type of QP, or on `qp_type`."""
+        if self.opcode not in ALLOWED_OPCODES[qp_type or self.qp_type]:
+            return
         if self.opcode in REMOTE:
             remote = self.take(RemoteAddress)
             self.op.remote_addr, self.op.rkey = remote.raddr, remote.rkey

@@ -57,6 +57,8 @@ class Family(ABC):
 
     name: str
     cqe_size: int
+    #: Where a CQ's slots may be wider than a CQE: the CQE's offset, by the slot's size.
+    wider_cq_slots: Mapping[int, int] = {}
     #: The layouts for the reference tables.
     segments: Sequence[type[Segment]] = ()
     #: What this family's drivers print.
@@ -117,14 +119,16 @@ class Family(ABC):
 
     @cached_property
     def decode_cqe(self) -> Callable[[bytes], Cqe]:
-        """Read a CQE, or a slot of twice its size that has it in its second half."""
+        """Read a CQE, or a wider slot that holds one. Equal bytes give the same object."""
         return lru_cache(maxsize=1024)(self._decode_cqe)
 
     def _decode_cqe(self, data: bytes) -> Cqe:
-        if len(data) not in (self.cqe_size, 2 * self.cqe_size):
+        offsets = {self.cqe_size: 0, **self.wider_cq_slots}
+        if len(data) not in offsets:
             raise FieldError(f"a CQE of {self.name} has {self.cqe_size} bytes, and {len(data)} are given")
-        cqe = self.read_cqe(data[-self.cqe_size :])
-        cqe.family, cqe.data = self.name, data[-self.cqe_size :]
+        entry = data[offsets[len(data)] :][: self.cqe_size]
+        cqe = self.read_cqe(entry)
+        cqe.family, cqe.data = self.name, entry
         return cqe
 
     @cached_property

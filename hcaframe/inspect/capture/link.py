@@ -3,9 +3,8 @@
 import struct
 
 from hcaframe.abi.enums import GidType, QPType
-from hcaframe.engine.headers import LRH, NEXT_IS_BTH, NEXT_IS_GRH, ROCE_V2_PORT, IPv4
+from hcaframe.engine.headers import GRH, LRH, NEXT_IS_BTH, NEXT_IS_GRH, ROCE_V2_PORT, IPv4
 from hcaframe.engine.network_header import UDP_HEADER, network_header
-from hcaframe.engine.port import IPV4_MAPPED, is_multicast_gid
 from hcaframe.engine.routes import Route
 from hcaframe.inspect.capture import crc
 
@@ -35,17 +34,17 @@ def roce_frame(route: Route, transport: bytes) -> bytes:
     """An Ethernet frame without its FCS, in the RoCE version of the source GID."""
     length = len(transport) + _ICRC
     headers = network_header(route, length)
-    ethertype, mask = (
-        (_ETHERTYPE_IPV4, crc.IPV4_MASK) if len(headers) == IPv4.size else (_ETHERTYPE_IPV6, crc.IPV6_MASK)
-    )
+    ethertype, mask = _ETHERTYPE_ROCE_V1, crc.IPV6_MASK
     if route.gid_type is GidType.ROCE_V2:
+        ethertype, mask = (_ETHERTYPE_IPV4, crc.IPV4_MASK) if len(headers) == IPv4.size else (_ETHERTYPE_IPV6, mask)
         headers += struct.pack(">4H", _source_port(route), ROCE_V2_PORT, UDP_HEADER + length, 0)
         mask += crc.UDP_MASK
-    else:
-        ethertype = _ETHERTYPE_ROCE_V1
     packet = headers + transport
-    icrc = crc.icrc(crc.ROUTED_MASK + packet, crc.ROUTED_MASK + mask)
-    return _destination_mac(route) + route.source.mac + ethertype.to_bytes(2) + packet + icrc
+    packet += crc.icrc(crc.ROUTED_MASK + packet, crc.ROUTED_MASK + mask)
+    if ethertype == _ETHERTYPE_IPV6:
+        packet = _with_udp_checksum(packet)
+    target_mac = route.target.mac if route.target else route.source.resolve_mac(route.dgid)
+    return target_mac + route.source.mac + ethertype.to_bytes(2) + packet
 
 
 def _source_port(route: Route) -> int:
@@ -54,12 +53,10 @@ def _source_port(route: Route) -> int:
     return _FIRST_SOURCE_PORT | (label ^ label >> 14) & 0x3FFF
 
 
-def _destination_mac(route: Route) -> bytes:
-    dgid = route.dgid
-    if not is_multicast_gid(dgid):
-        ports = route.source.hca.fabric.ports_on(route.source.link_layer)
-        port = route.target or next((port for port in ports if dgid in port.gids), None)
-        return port.mac if port else bytes(6)
-    if dgid.startswith(IPV4_MAPPED):
-        return b"\x01\x00\x5e" + bytes([dgid[13] & 0x7F]) + dgid[14:]  # RFC 1112
-    return b"\x33\x33" + dgid[12:]  # RFC 2464
+def _with_udp_checksum(packet: bytes) -> bytes:
+    """IPv6 does not allow a checksum of 0. The ICRC leaves this field out, so it can be filled in last."""
+    ip, datagram = GRH.unpack(packet), packet[GRH.size :]
+    # A number is congruent to the ones' complement sum of its 16-bit words, modulo 0xFFFF.
+    total = int.from_bytes(ip.sgid + ip.dgid + datagram) + ip.payload_length + ip.next_header
+    at = GRH.size + UDP_HEADER - 2
+    return packet[:at] + (0xFFFF - total % 0xFFFF).to_bytes(2) + packet[at + 2 :]

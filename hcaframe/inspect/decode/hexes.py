@@ -107,17 +107,11 @@ def is_set_apart(text: bytes, before: Piece, pieces: list[Piece]) -> bool:
 
 
 def respellings(text: bytes) -> Iterator[bytes]:
-    """`text`, then `text` with one kind of damage undone. Positions stay as they were, or move back a little."""
+    """`text`, then `text` without what may be a date or a container's id in its prefix. Positions do not move."""
     yield text
-    # A date or a container's id in the prefix can look like a word.
     if (first := WORD_RUN.search(text)) and first[0][:8].strip(b"0"):
         yield text.replace(first[0][:8], b"." * 8)
         yield _FIRST_COLUMN.sub(rb"\1........", text)
-    # A terminal folds long lines at one column, in the middle of a word if need be.
-    lines = text.split(b"\n")
-    width = max(map(len, lines[:6]))
-    if len(lines) > 2:
-        yield b"".join(line if len(line) == width else line + b"\n" for line in lines)
 
 
 def offset_rows(text: bytes) -> list[Piece]:
@@ -133,8 +127,13 @@ def _numbered_rows(text: bytes) -> Iterator[Piece]:
     spans = sorted(words)
     for row in zip(spans, spans[1:], spans[2:], spans[3:], strict=False):
         for offset, start in words[row[0]].items():
-            if offset % ROW == 0 and all(offset + 4 * index in words[span] for index, span in enumerate(row)):
+            if offset % ROW == 0 and all(_has_offset(words[span], offset + 4 * n) for n, span in enumerate(row)):
                 yield Piece(start, row[-1][1], bytes.fromhex(b"".join(text[a:b] for a, b in row).decode()), offset)
+
+
+def _has_offset(labels: dict[int, int], offset: int) -> bool:
+    """Not if the next offset stands nearer to the word: this one's own word is then missing."""
+    return labels.get(offset, -1) > labels.get(offset + 4, -1)
 
 
 def _byte_rows(text: bytes) -> list[Piece]:

@@ -56,6 +56,17 @@ def plain(raw: bytes) -> bytes:
     return text
 
 
+def unfolded(text: bytes) -> bytes:
+    """Undo a terminal's folding of long lines, which may split a word. Each joined line keeps its place."""
+    lines = text.split(b"\n")
+    width = max(map(len, lines))
+    joined, folds = bytearray(), 0
+    for line in lines:
+        joined += line if len(line) == width else line + b" " * folds + b"\n"
+        folds = folds + 1 if len(line) == width else 0
+    return bytes(joined)
+
+
 def pages(log: BinaryIO, head: bytes) -> Iterator[Page]:
     """Each position of the log is owned by one page, which also holds twice `REACH` on either side of it.
 

@@ -10,11 +10,13 @@ from typing import BinaryIO
 from hcaframe.inspect.decode.findings import Finding, Problem
 from hcaframe.inspect.decode.headed import Failure, Reading, Section, untangle
 from hcaframe.inspect.decode.headless import read_headless
-from hcaframe.inspect.decode.log import REACH, Page, pages
+from hcaframe.inspect.decode.log import REACH, Page, pages, unfolded
 from hcaframe.inspect.decode.summaries import SUMMARIES
 from hcaframe.inspect.entries import Cqe
 from hcaframe.inspect.family import Family
 
+#: Text up to this size may have been copied from a terminal.
+_LONGEST_PASTE = 1 << 16
 #: How many processes may print their dumps through one another.
 _MOST_TANGLED = 16
 #: A line counts as the echo of a dump that is at most this many dumps, and this many lines, before it.
@@ -29,7 +31,9 @@ def scan(log: BinaryIO, families: Sequence[Family], start: bytes = b"") -> Itera
 
 def _scan(log: Iterable[Page], families: Sequence[Family]) -> Iterator[Finding | Problem]:
     for page in log:
-        found = [*_dumps(page.text, families), *_summaries(page.text, families)]
+        found = _read(page.text, families)
+        if len(page.text) <= _LONGEST_PASTE:
+            found = max(found, _read(unfolded(page.text), families), key=_dumps_read)
         for item in sorted(found, key=attrgetter("start")):
             if item.start not in page.own:
                 continue
@@ -38,6 +42,14 @@ def _scan(log: Iterable[Page], families: Sequence[Family]) -> Iterator[Finding |
                 yield Finding(line, item.printer, item.entry)
             else:
                 yield Problem(line, item.kind, item.reason)
+
+
+def _read(text: bytes, families: Sequence[Family]) -> list[Reading | Failure]:
+    return [*_dumps(text, families), *_summaries(text, families)]
+
+
+def _dumps_read(found: list[Reading | Failure]) -> int:
+    return sum(isinstance(item, Reading) and item.entry.data is not None for item in found)
 
 
 def _summaries(text: bytes, families: Sequence[Family]) -> Iterator[Reading]:

@@ -30,6 +30,7 @@ from hcaframe_mlx4.segments import (
     LocalInvalidate,
     SRQNext,
     WireOpcode,
+    cqe_offset,
 )
 
 _LAST_BYTES = [ErrorCQE.pack(opcode=CQEOpcode.ERROR, is_send=n & 1, owner=n >> 1)[-1] for n in range(4)]
@@ -56,6 +57,7 @@ def _ethernet_error(vendor_syndrome: int, syndrome: int) -> Cqe:
 class Mlx4Family(Family):
     name = "mlx4"
     cqe_size = CQE.size
+    wider_cq_slots = {stride: cqe_offset(stride) for stride in (64, 128)}  # noqa: RUF012
     segments = declared_in(segments)
     #: Sources: rdma-core, providers/mlx4/cq.c; Linux, hw/mlx4/cq.c, which adds the bytes, and mlx4/en_tx.c.
     phrases = (
@@ -126,7 +128,7 @@ class Mlx4Family(Family):
 
     def unpolled(self, cq: CompletionQueue) -> range:
         assert isinstance(cq, CompletionRing)
-        return waiting(cq.ring, cq.consumer, lambda slot, lap: CQE.unpack(slot[-CQE.size :]).owner == lap)
+        return waiting(cq.ring, cq.consumer, lambda slot, lap: CQE.unpack(slot, cqe_offset(len(slot))).owner == lap)
 
 
 def _take_body(wqe: Wqe, wire_opcode: int) -> None:
@@ -140,7 +142,7 @@ def _take_body(wqe: Wqe, wire_opcode: int) -> None:
     elif wqe.opcode is Opcode.LOCAL_INV:
         wqe.op.imm = wqe.take(LocalInvalidate).key
     else:
-        wqe.take_target()
+        wqe.take_target(QPType.RC if wqe.qp_type is QPType.UC else None)  # drivers write both alike
         wqe.take_payload()
 
 

@@ -157,6 +157,7 @@ _NOTES = (
 class Mlx5Family(Family):
     name = "mlx5"
     cqe_size = ErrorCqe.size
+    wider_cq_slots = {128: 64}  # noqa: RUF012
     segments = declared_in(segments)
     phrases = _PHRASES
     notes = _NOTES

@@ -3,6 +3,8 @@
 import struct
 from collections import deque
 from collections.abc import Callable
+from itertools import compress
+from operator import ne
 from time import monotonic
 
 from hcaframe.abi.enums import QPState
@@ -16,6 +18,8 @@ from hcaframe.uverbs.provider import Provider, Register
 _NAP_SHARE, _SHORTEST_NAP, _LONGEST_NAP = 1 / 8, 10e-6, 2e-3
 # While doorbells keep coming, rings that nobody rang for get this share of our time, in slices of at most this long.
 _SWEEP_SHARE, _SWEEP_SLICE = 0.1, 40e-6
+# Zeros would not do: libmlx5 can ring with the bytes of a slot that it never filled.
+_QUIET = b"\xff"
 _LULL = 500e-6
 _RECENT_QPS, _RECENT_FOR = 8, 0.05
 
@@ -34,11 +38,32 @@ class Doorbells:
         self.owed = 0
         self._unswept: deque[QPContext] = deque()
         self.registers: list[Register] = []
-        self._compile()
+        self.quiet: tuple[bytes, ...] = ()
+        #: Reads all the registers from `pages` in one call.
+        self.read: Callable[[memoryview], tuple[bytes, ...]] = struct.Struct("").unpack_from
 
     def update(self) -> None:
-        if len(self.provider.registers) != len(self.registers):
-            self._compile()
+        """Follow the provider's list of registers."""
+        registers = sorted(self.provider.registers)
+        if registers == self.registers:
+            return
+        for offset, size in set(registers) - set(self.registers):
+            self.pages[offset : offset + size] = _QUIET * size
+        self.registers = registers
+        self.quiet = tuple(_QUIET * size for _, size in registers)
+        end, codes = 0, ""
+        for offset, size in registers:
+            end, codes = offset + size, f"{codes}{offset - end}x{size}s"
+        self.read = struct.Struct(codes).unpack_from
+
+    def take(self, values: tuple[bytes, ...]) -> list[tuple[int, bytes]]:
+        """Reset the registers that were found written, and return their offsets with what they held."""
+        rung = []
+        for index in compress(range(len(values)), map(ne, values, self.quiet)):
+            offset, size = self.registers[index]
+            self.pages[offset : offset + size] = self.quiet[index]
+            rung.append((offset, values[index]))
+        return rung
 
     def next_owed(self) -> QPContext | None:
         self.owed -= 1
@@ -50,15 +75,6 @@ class Doorbells:
         count = len(self.provider.context.qps)
         # What is left of the last round may include destroyed QPs, and lack new ones.
         self.owed = count + len(self._unswept) if count > len(self.recent) else 0
-
-    def _compile(self) -> None:
-        self.registers = sorted(self.provider.registers)
-        ends = [0, *(offset + size for offset, size in self.registers)]
-        codec = struct.Struct(
-            "".join(f"{at - end}x{size}s" for (at, size), end in zip(self.registers, ends, strict=False))
-        )
-        self.read: Callable[[memoryview], tuple[bytes, ...]] = codec.unpack_from
-        self.quiet = tuple(bytes(size) for _, size in self.registers)
 
 
 class Poller:
@@ -118,15 +134,8 @@ class Poller:
     def _answer(self, bells: Doorbells, values: tuple[bytes, ...]) -> None:
         now = monotonic()
         self._keep_time(now)
-        rung = [
-            (register, value)
-            for register, value, zero in zip(bells.registers, values, bells.quiet, strict=True)
-            if value != zero
-        ]
-        for (offset, size), _ in rung:
-            bells.pages[offset : offset + size] = bytes(size)
         recent, woken = bells.recent, []
-        for (offset, _), value in rung:
+        for offset, value in bells.take(values):
             self._bus.bursting = True
             try:
                 qp = bells.provider.doorbell(offset, value)
@@ -137,7 +146,8 @@ class Poller:
                 woken.append(qp)
                 self._wake(qp)
                 recent[qp] = now
-            self._bus.end_burst()
+            else:
+                self._bus.end_burst()
         if len(recent) > len(woken):
             self._revisit(recent, woken, now)
         if woken:

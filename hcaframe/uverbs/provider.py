@@ -82,7 +82,7 @@ class Provider(ABC):
     def doorbell(self, offset: int, data: bytes) -> QPContext | None:
         """Name the QP whose send ring is to be read, now that a register holds ``data``; None for other doorbells.
 
-        The register is zeroed at each look, and keeps only the last write between two looks. So the bridge also
+        The register is reset at each look, and keeps only the last write between two looks. So the bridge also
         reads every other send ring soon after, and a ring may be read before its doorbell is seen. A ``RuleBroken``
         raised here is recorded.
         """

@@ -12,23 +12,38 @@ HERE = Path(__file__).parent
 HCAFRAME = [sys.executable, "-m", "hcaframe"]
 VARIANTS = ["arbel", "connectx3", "connectx5"]
 SUITE = Path("/usr/share/doc/rdma-core/tests")
+IS_ROOT = sys.platform == "linux" and os.geteuid() == 0
+#: Runs a command as nobody. Its one capability lets it read an interpreter or a checkout under /root.
+UNPRIVILEGED = IS_ROOT * [
+    *("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"),
+    *("--inh-caps=+dac_override", "--ambient-caps=+dac_override"),
+]
+AS_IN_DOCKER = IS_ROOT * ["setpriv", "--bounding-set=-sys_ptrace,-sys_admin,-sys_nice"]
 #: A file or command that shows each Debian package to be installed.
 _SIGNS = {
     "gcc": "cc",
     "ibverbs-providers": "/etc/libibverbs.d/mlx5.driver",
     "ibverbs-utils": "ibv_devinfo",
+    "libfabric-bin": "fi_pingpong",
     "libibverbs-dev": "/usr/include/infiniband/mlx5dv.h",
+    "librdmacm-dev": "/usr/include/rdma/rdma_cma.h",
+    "libfabric-bin": "fi_pingpong",
+    "librdmacm-dev": "/usr/include/rdma/rdma_cma.h",
+    "rdmacm-utils": "rping",
+    "ucx-utils": "ucx_perftest",
     "perftest": "ib_write_bw",
     "python3-pyverbs": SUITE / "run_tests.py",
+    "rdmacm-utils": "rping",
     "strace": "strace",
+    "ucx-utils": "ucx_perftest",
 }
 
 
 def require(*packages):
-    """Skip without these packages; or fail, where CI has set HCAFRAME_REQUIRE_PROGRAMS."""
+    """Skip without these packages; or in CI, fail."""
     for package in packages:
         if not (shutil.which(_SIGNS[package]) or os.path.exists(_SIGNS[package])):
-            give_up = pytest.fail if os.environ.get("HCAFRAME_REQUIRE_PROGRAMS") else pytest.skip
+            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
             give_up(f"needs Debian's package {package}")
 
 

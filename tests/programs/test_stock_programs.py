@@ -1,13 +1,10 @@
 """Debian's own programs, on the real providers."""
 
-import os
 import re
-import subprocess
-import sys
 
 import pytest
 
-from tests.programs.support import HERE, VARIANTS, pair, require
+from tests.programs.support import AS_IN_DOCKER, IS_ROOT, UNPRIVILEGED, VARIANTS, pair, require
 
 PINGPONGS = [
     "ibv_rc_pingpong -c -n 40 -r 16",
@@ -22,29 +19,16 @@ PERFTESTS = [
     for verb in ("send", "write", "read", "atomic")
     for measure, count in (("bw", 200), ("lat", 20))
 ]
-IDENTITIES = {
-    "root without CAP_SYS_PTRACE": ["setpriv", "--bounding-set=-sys_ptrace,-sys_admin,-sys_nice"],
-    "unprivileged": ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"],
-}
+IDENTITIES = {"unprivileged": UNPRIVILEGED, **({"root as in Docker": AS_IN_DOCKER} if IS_ROOT else {})}
 
 
-@pytest.fixture(params=IDENTITIES)
-def identity(request):
-    """What to put before the command line to run it as that user."""
-    if os.geteuid():
-        return [] if request.param == "unprivileged" else pytest.skip("needs root")
-    prefix = IDENTITIES[request.param]
-    if subprocess.run([*prefix, sys.executable, "-c", f"import hcaframe; open('{HERE}/pair.sh')"], cwd="/").returncode:
-        pytest.skip("that user cannot read this checkout")
-    return prefix
-
-
+@pytest.mark.parametrize("identity", IDENTITIES)
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_pingpongs_and_perftest(cli, variant, identity):
     require("ibverbs-providers", "ibverbs-utils", "perftest")
     pingpongs = PINGPONGS + MLX5_ONLY * (variant == "connectx5")
     script = "\n".join(["set -ex", "ibv_devinfo -v", *map(pair, pingpongs + PERFTESTS)])
-    result = cli("run", "--strict", "--driver", variant, "sh", "-c", script, prefix=identity, cwd="/")
+    result = cli("run", "--strict", "--driver", variant, "sh", "-c", script, prefix=IDENTITIES[identity], cwd="/")
     assert result.returncode == 0, result.stderr
     assert "hcaframe:" not in result.stderr
     assert "PORT_ACTIVE" in result.stdout

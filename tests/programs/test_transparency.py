@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.programs.support import HCAFRAME, HERE, require
+from tests.programs.support import AS_IN_DOCKER, HCAFRAME, HERE, require
 
 BUSY_SCRIPT = """
 trap 'caught=yes' USR1
@@ -146,8 +146,7 @@ def test_another_system_is_told_what_to_use():
 
 def test_a_child_that_may_not_be_read_is_named_and_still_runs(cli):
     hide = "import ctypes, os; ctypes.CDLL(None).prctl(4, 0); print(os.path.exists('/etc'), os.path.exists('/etc'))"
-    without_ptrace = ["setpriv", "--bounding-set=-sys_ptrace"] if os.geteuid() == 0 else []
-    result = cli("run", sys.executable, "-c", hide, prefix=without_ptrace)
+    result = cli("run", sys.executable, "-c", hide, prefix=AS_IN_DOCKER)
     assert result.stdout == "True True\n"
     assert result.stderr.count("cannot read the memory of process") == 1
 

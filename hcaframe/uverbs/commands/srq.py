@@ -12,7 +12,8 @@ _LIMIT = 2
 
 def create_srq(device: OpenDevice, command: wire.CreateSrq | wire.CreateTypedSrq, request: Request) -> wire.SrqResponse:
     pd = device.get(PDContext, command.pd_handle)
-    srq = device.context.create_srq(pd, command.max_wr, command.max_sge, request.asking(device.provider.create_srq))
+    max_wr = max(command.max_wr, 1)  # Linux leaves it to the driver to round 0 up.
+    srq = device.context.create_srq(pd, max_wr, command.max_sge, request.asking(device.provider.create_srq))
     handle = device.add(srq, command.user_handle)
     return wire.SrqResponse(handle=handle, max_wr=srq.layout.max_wr, max_sge=srq.layout.max_sge, srqn=srq.number)
 

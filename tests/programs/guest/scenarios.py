@@ -17,7 +17,7 @@ from pyverbs.cq import CompChannel
 from pyverbs.flow import Flow, FlowAttr
 from pyverbs.mr import MR
 from pyverbs.pyverbs_error import PyverbsRDMAError
-from pyverbs.qp import QP, QPAttr, QPEx, QPInitAttr, QPInitAttrEx
+from pyverbs.qp import QP, QPAttr, QPCap, QPEx, QPInitAttr, QPInitAttrEx
 from pyverbs.wq import WQ, RwqIndTable, RwqIndTableInitAttr, RxHashConf, WQAttr, WQInitAttr
 from pyverbs.wr import SGE, RecvWR
 
@@ -236,7 +236,7 @@ def padded_wq():
     )
     _flow = Flow(receiver, FlowAttr())
     end.qp, end.peer = (
-        QP(pd, QPInitAttr(e.IBV_QPT_RAW_PACKET, scq=end.cq, rcq=end.cq), QPAttr()),
+        QP(pd, QPInitAttr(e.IBV_QPT_RAW_PACKET, scq=end.cq, rcq=end.cq, cap=QPCap(max_send_wr=8)), QPAttr()),
         {"rkey": 0, "addr": 0},
     )
     start = 1024 + -mr.buf % 128
@@ -245,6 +245,7 @@ def padded_wq():
     end.post(length=100)
     assert (end.status(), end.status()) == ("SUCCESS", "SUCCESS")
     say(len(mr.read(1024, start).rstrip(b"\0")))
+    os._exit(0)  # pyverbs would destroy these in the wrong order.
 
 
 if __name__ == "__main__":

@@ -1,9 +1,12 @@
 """The connection manager's state machine, in process and on virtual time."""
 
 import errno
+from contextlib import suppress
 from ipaddress import ip_address
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import hcaframe
 from hcaframe import Access, QPState, QPType
@@ -430,3 +433,31 @@ def test_calls_out_of_order_are_refused(net):
         (net.client().connect, NO_TERMS),
     ]
     assert [refusal(*call) for call in calls] == [errno.EINVAL] * len(calls)
+
+
+MOVES = {
+    "accept": lambda fabric, end: end.accept(NO_TERMS),
+    "confirm": lambda fabric, end: end.connection.confirm(),
+    "notify": lambda fabric, end: end.connection.assume_established(),
+    "reject": lambda fabric, end: end.connection.reject(Refusal.CONSUMER_DEFINED),
+    "disconnect": lambda fabric, end: end.connection.disconnect(),
+    "die": lambda fabric, end: end.connection.close(),
+    "outage": lambda fabric, end: fabric.inject("port_down", seconds=40),
+    "wait": lambda fabric, end: fabric.advance(30),
+}
+
+
+@given(st.lists(st.tuples(st.sampled_from(sorted(MOVES)), st.booleans()), max_size=12))
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+def test_any_order_of_calls_and_outages_ends_a_connection_once(moves):
+    with hcaframe.Fabric() as fabric:
+        net = Network(fabric, "infiniband")
+        ends = net.requested()
+        for name, is_server in moves:
+            with suppress(VerbsError):
+                MOVES[name](fabric, ends[is_server])
+        fabric.advance(500)
+        assert fabric.next_timer is None
+        for end in ends:
+            kinds = [kind for kind, _ in take(end) if kind != "TIMEWAIT_EXIT"]
+            assert not {"REJECTED", "UNREACHABLE", "DISCONNECTED"} & set(kinds[:-1])

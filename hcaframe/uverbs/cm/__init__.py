@@ -6,6 +6,7 @@ the fabric's clock. `node`, `channel`, `commands`, `marshal` and `wire` put the 
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cache
 from ipaddress import IPv4Address
 from typing import TYPE_CHECKING
@@ -15,13 +16,14 @@ from hcaframe.uverbs.linux.files import Node, OpenFile
 if TYPE_CHECKING:
     from hcaframe.uverbs.bridge import Bridge
     from hcaframe.uverbs.cm.node import Driver
+    from hcaframe.uverbs.provider import Provider
 
 _ABI_VERSION = 4
 _MAJOR, _MINOR = 10, 58
 _FOLDER = "/sys/class/misc/rdma_cm"
 
 
-def install(bridge: Bridge) -> None:
+def install(bridge: Bridge, providers: Iterable[type[Provider]]) -> None:
     """Add the device node, and a file that Linux lacks, in which a script can see that a server is ready."""
 
     def show_listeners(lines: str) -> None:
@@ -31,7 +33,7 @@ def install(bridge: Bridge) -> None:
     def driver() -> Driver:
         from hcaframe.uverbs.cm.node import Driver  # Runs that never open the node need not wait for this import.
 
-        return Driver(bridge, show_listeners)
+        return Driver(bridge, show_listeners, all(provider.ip_based_gids for provider in providers))
 
     def open_node(_call: object) -> OpenFile:
         return driver().open()

@@ -48,6 +48,18 @@ class Attachment:
     port: Port
     gid_index: int
 
+    @classmethod
+    def of(cls, port: Port, ip: IP | None) -> Attachment:
+        """On Ethernet, the RoCE v2 entry of `ip`, which is added if need be; or for `None` the link-local one."""
+        if not port.is_ethernet:
+            return cls(port, 0)
+        gid = port.gids[0] if ip is None else Endpoint(ip).gid
+        if ip is not None and gid not in port.gids:
+            if len(port.gids) >= port.hca.profile.gid_tbl_len:
+                raise VerbsError(errno.EADDRNOTAVAIL, f"the GID table of {port} has no room for {ip}")
+            port.add_address(ip)
+        return cls(port, list(zip(port.gids, port.gid_types, strict=True)).index((gid, GidType.ROCE_V2)))
+
     @property
     def gid(self) -> bytes:
         return self.port.gids[self.gid_index]
@@ -87,21 +99,11 @@ class Path:
         return Path(self.target, self.source, self.traffic_class)
 
 
-def attach(fabric: Fabric, endpoint: Endpoint) -> Attachment | None:
-    """Where an address is. Each port has its own; those of the host are all on the first port."""
+def port_of(fabric: Fabric, endpoint: Endpoint) -> Port | None:
+    """Each port has addresses of its own, and those of the host are all on the first."""
     ports = [port for hca in fabric.hcas for port in hca.ports]
-    gid = endpoint.gid
-    port = next((port for port in ports if gid in port.gids or gid == Endpoint(port.ip).gid), None)
-    if port is None:
-        if not _is_the_hosts(endpoint):
-            return None
-        port = ports[0]
-        if port.is_ethernet and len(port.gids) >= port.hca.profile.gid_tbl_len:
-            raise VerbsError(errno.EADDRNOTAVAIL, f"the GID table of {port} has no room for {endpoint.ip}")
-    if not port.is_ethernet:
-        return Attachment(port, 0)
-    port.add_address(endpoint.ip)
-    return Attachment(port, list(zip(port.gids, port.gid_types, strict=True)).index((gid, GidType.ROCE_V2)))
+    port = next((port for port in ports if endpoint.gid in (*port.gids, Endpoint(port.ip).gid)), None)
+    return port or (ports[0] if _is_the_hosts(endpoint) else None)
 
 
 def _is_the_hosts(endpoint: Endpoint) -> bool:

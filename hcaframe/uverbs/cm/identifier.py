@@ -13,7 +13,7 @@ from attrs import evolve
 from hcaframe.abi.enums import QPType
 from hcaframe.engine.faults import FaultKind
 from hcaframe.errors import VerbsError, invalid
-from hcaframe.uverbs.cm.addresses import PACKET_LIFE_TIME, Attachment, Endpoint, Path, attach
+from hcaframe.uverbs.cm.addresses import PACKET_LIFE_TIME, Attachment, Endpoint, Path
 from hcaframe.uverbs.cm.events import Event, EventKind, Refusal, Terms
 from hcaframe.uverbs.cm.groups import MULTICAST_QPN, group_address
 from hcaframe.uverbs.cm.handshake import FAULT_PATIENCE, Handshake, Lookup
@@ -87,7 +87,7 @@ class Identifier:
     def bind(self, endpoint: Endpoint) -> None:
         self._require("bind", Stage.IDLE)
         local = None
-        if not endpoint.ip.is_unspecified and (local := attach(self._manager.fabric, endpoint)) is None:
+        if not endpoint.ip.is_unspecified and (local := self._manager.attach(endpoint)) is None:
             raise VerbsError(errno.EADDRNOTAVAIL, f"{endpoint.ip} belongs neither to this host nor to a port")
         one_family = endpoint.ip.version == 4 if self._one_family is None else self._one_family
         binding = Binding(self.space, endpoint, self._reuses, one_family)
@@ -111,12 +111,12 @@ class Identifier:
         if self.source.ip.version != destination.ip.version:
             raise invalid(f"{self.source.ip} and {destination.ip} are of different families")
         destination = destination.or_loopback()
-        fabric, own, is_group = self._manager.fabric, self.source, destination.ip.is_multicast
+        own, is_group = self.source, destination.ip.is_multicast
         if own.ip.is_unspecified:
             # As on any host, traffic to a local address comes from that address.
             own = own.or_loopback() if is_group else evolve(destination, service=own.service)
-        local = attach(fabric, own)
-        remote = local if is_group else attach(fabric, destination)
+        local = self._manager.attach(own)
+        remote = local if is_group else self._manager.attach(destination)
         if not (local and remote and local.port.link_layer is remote.port.link_layer and Path(local, remote).is_up):
             self.post(Event(EventKind.ADDR_ERROR, -errno.EHOSTUNREACH))
             return

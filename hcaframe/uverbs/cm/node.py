@@ -34,9 +34,9 @@ _OPTIONAL_BYTES = {GET_EVENT: 12}
 class Driver:
     """What a run's open files share."""
 
-    def __init__(self, bridge: Bridge, show_listeners: Callable[[str], None]) -> None:
+    def __init__(self, bridge: Bridge, show_listeners: Callable[[str], None], ip_based_gids: bool) -> None:
         self.supervisor = bridge.supervisor
-        self.manager = Manager(bridge.fabric, lambda bindings: show_listeners("\n".join(map(str, bindings))))
+        self.manager = Manager(bridge.fabric, lambda bound: show_listeners("\n".join(map(str, bound))), ip_based_gids)
         self.numbers = itertools.count()
 
     def open(self) -> ChannelFile:

@@ -37,16 +37,24 @@ class Subject:
     def profile(self) -> Profile:
         return self.config.select(self.variant, self.options).profile
 
+    @property
+    def link_layer(self) -> str:
+        return self.profile.link_layer.name.lower()
+
+    def has(self, link_layer: str) -> bool:
+        try:
+            return self._moved_to(link_layer).link_layer == link_layer
+        except ConfigError:
+            return False
+
     def on(self, link_layer: str) -> Subject:
         """The same on that link layer. Skips the test if it has no such ports."""
-        subject = evolve(self, options={**self.options, "link_layer": link_layer})
-        try:
-            is_possible = subject.profile.link_layer.name.lower() == link_layer
-        except ConfigError:
-            is_possible = False
-        if not is_possible:
+        if not self.has(link_layer):
             pytest.skip(f"needs {link_layer} ports")
-        return subject
+        return self._moved_to(link_layer)
+
+    def _moved_to(self, link_layer: str) -> Subject:
+        return evolve(self, options={**self.options, "link_layer": link_layer})
 
 
 class Bench:

@@ -24,6 +24,14 @@ def with_fixed_ring(ring):
     return with_rings(CONNECTX3, fixed_ring=ring)
 
 
+def scramble(chance, view, span):
+    """Damage a few bytes of good WQEs, or replace everything: the first gets deeper into the parsers."""
+    if chance.random() < 0.2:
+        view[:] = chance.randbytes(len(view))
+    for _ in range(chance.randint(1, 6)):
+        view[chance.randrange(min(span, len(view)))] = chance.choice((0, 0x80, 0xFF, chance.randrange(256)))
+
+
 class Link:
     """By default `a` has 128 blocks on `connectx`, and its longest request takes three."""
 

@@ -289,6 +289,37 @@ def test_an_address_of_another_protection_domain():
     assert link.broken == ["mlx4.datagram_pd"]
 
 
+def test_an_owner_bit_that_never_changes():
+    class AlwaysFirstLap(FixedRing):
+        def post(self, wr_id, wqe):
+            super().post(wr_id, with_control(wqe, owner=0))
+
+    link = Link(with_fixed_ring(AlwaysFirstLap))
+    assert len(link.send(*[1] * 35)) == link.a.queues.sq.slots
+    assert link.device.violations.ids == ["mlx4.owner_bit"]
+
+
+def test_a_doorbell_for_each_request_of_a_list_is_no_mistake():
+    class RingsForEach(FixedRing):
+        def announce(self, count):
+            for _ in range(count):
+                super().announce(count)
+
+    link = Link(with_fixed_ring(RingsForEach))
+    for _ in range(10):
+        link.post(*[link.request()] * 5)
+        assert len(link.send_cq.poll()) == 5
+    assert not link.device.violations
+
+
+def test_a_ring_that_is_left_as_zeros():
+    class NeverInitialises(FixedRing):
+        def invalidate_ring(self):
+            pass
+
+    assert Link(with_fixed_ring(NeverInitialises)).broken == ["mlx4.stamp_owner"]
+
+
 def test_a_request_with_no_doorbell():
     class NeverRings(FixedRing):
         def announce(self, count):

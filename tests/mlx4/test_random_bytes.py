@@ -7,17 +7,9 @@ import pytest
 import hcaframe
 from hcaframe import QPType, RecvWR, WCStatus
 from hcaframe_mlx4.segments import WireOpcode
-from tests.mlx4.link import Link
+from tests.mlx4.link import Link, scramble
 
 ROUNDS = 60
-
-
-def scramble(chance, view, span):
-    """Damage a few bytes of good WQEs, or replace everything: the first gets deeper into the parsers."""
-    if chance.random() < 0.2:
-        view[:] = chance.randbytes(len(view))
-    for _ in range(chance.randint(1, 6)):
-        view[chance.randrange(min(span, len(view)))] = chance.choice((0, 0x80, 0xFF, chance.randrange(256)))
 
 
 def post_quietly(link, chance):

@@ -10,6 +10,7 @@ from hcaframe_mlx4.adapter import Mlx4Adapter
 from hcaframe_mlx4.variants import CONNECTX, CONNECTX3
 
 if TYPE_CHECKING:
+    from hcaframe.inspect.check.saved import SavedRing
     from hcaframe.inspect.family import Family
     from hcaframe.inspect.replay import Claim
     from hcaframe.toolkit import Variant
@@ -30,6 +31,15 @@ def claim_case(case: Mapping[str, Any]) -> Claim | None:
     from hcaframe_mlx4.replay import Mlx4Claim
 
     return Mlx4Claim(case)
+
+
+@hookimpl
+def open_saved_ring(variant: Variant) -> type[SavedRing] | None:
+    if not issubclass(variant.adapter, Mlx4Adapter):
+        return None
+    from hcaframe_mlx4.saved import SavedMlx4Ring
+
+    return SavedMlx4Ring
 
 
 @hookimpl

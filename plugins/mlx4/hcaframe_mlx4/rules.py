@@ -39,6 +39,12 @@ SHRINKING_SIGNALS = _rule(
     "signal every request, or give each request one slot of a fixed stride",
     _SHRINKING,
 )
+OWNER_BIT = _rule(
+    "owner_bit",
+    "a request's owner bit must be the low bit of the ring's lap, or the adapter waits for it for ever",
+    "clear bit 31 of the first word on the first lap, set it on the second, and so on",
+    "rdma-core, providers/mlx4/qp.c: mlx4_post_send",
+)
 STAMP_MISSING = _rule(
     "stamp_missing",
     "every 64-byte chunk in the 2 KB after the last request must be stamped, since the adapter prefetches them",

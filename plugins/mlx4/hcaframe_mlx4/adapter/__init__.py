@@ -1,5 +1,7 @@
 """The adapter half: it decodes doorbells, follows rings and writes CQEs."""
 
+from typing import Any
+
 from hcaframe.toolkit import Adapter, CQContext, QPContext, RingLayout, SRQContext, checks, invalid, next_power_of_two
 from hcaframe_mlx4 import rules
 from hcaframe_mlx4.adapter.completion import RingWriter
@@ -29,7 +31,8 @@ _read_blueflame = Control.reader("index", "qpn", "units")
 class Mlx4Adapter(Adapter):
     def doorbell(self, offset: int, data: bytes) -> None:
         if offset == SEND_DOORBELL and len(data) == 4:
-            self.qp(_read_doorbell(data)[0]).wake()
+            follower: Any = self.qp(_read_doorbell(data)[0]).sender
+            follower.rung()
         elif offset in (BLUEFLAME, BLUEFLAME + BLUEFLAME_BUFFER) and len(data) >= UNIT:
             self._take_blueflame(data)
         elif offset == CQ_DOORBELL and len(data) == Arm.size + Counter.size:
@@ -42,11 +45,12 @@ class Mlx4Adapter(Adapter):
         """Hardware may run either the copy or the WQE in the ring, so the two must agree."""
         index, qpn, units = _read_blueflame(copy)
         qp = self.qp(qpn)
-        sender, size = qp.sender, units * UNIT
+        sender: Any = qp.sender
+        size = units * UNIT
         at = index % sender.slots * sender.stride
         if bytes(sender.ring[at : at + size]) != copy[:size]:
             qp.report(rules.BLUEFLAME_COPY.broken(copy=f"has the index {index}, and differs from that block"))
-        qp.wake()
+        sender.rung()
 
     def open_send_queue(self, qp: QPContext) -> RingFollower:
         _check_shape("send", qp.layout.sq, CHUNK)

@@ -15,24 +15,24 @@ class RingReceiver(ReceiveReader):
 
     def __init__(self, owner: QPContext | SRQContext, layout: RingLayout) -> None:
         super().__init__(owner, layout)
-        self._taken = 0
+        self.taken = 0
         #: What the record said when it was last read. Neither count wraps.
-        self._posted = 0
+        self.posted = 0
 
     def pending(self) -> int:
         recorded = int.from_bytes(self.record[0:4])
-        count = (recorded - self._taken) & 0xFFFF
+        count = (recorded - self.taken) & 0xFFFF
         if count > self.slots:
-            record = f"says {recorded:#x}, after {self._taken & 0xFFFF:#x} were taken from a ring of {self.slots}"
+            record = f"says {recorded:#x}, after {self.taken & 0xFFFF:#x} were taken from a ring of {self.slots}"
             raise checks.DOORBELL_RECORD.broken(record=record)
-        self._posted = self._taken + count
+        self.posted = self.taken + count
         return count
 
     def fetch(self) -> tuple[int, Sequence[Entry]] | None:
-        taken, stride = self._taken, self.stride
-        if taken == self._posted and not self.pending():
+        taken, stride = self.taken, self.stride
+        if taken == self.posted and not self.pending():
             return None
-        self._taken = taken + 1
+        self.taken = taken + 1
         at = taken % self.slots * stride
         return taken & 0xFFFF, read_scatter_list(self.ring[at : at + stride], 0, stride)
 
@@ -46,9 +46,9 @@ class SharedReceiver(RingReceiver):
     _next_slot = 0
 
     def fetch(self) -> tuple[int, Sequence[Entry]] | None:
-        if self._taken == self._posted and not self.pending():
+        if self.taken == self.posted and not self.pending():
             return None
-        self._taken += 1
+        self.taken += 1
         slot, stride = self._next_slot, self.stride
         wqe = self.ring[slot * stride : (slot + 1) * stride]
         (link,) = _read_link(wqe)

@@ -24,8 +24,6 @@ from hcaframe_mlx4.words import ControlWords
 
 #: The stamps are looked at once in so many bytes of progress, which spreads the cost.
 _LOOK_EVERY = 512
-#: The driver may be in the middle of writing this many bytes after the last valid WQE.
-_UNSETTLED = 1024
 _read_words = ControlWords.reader()
 _read_units = Control.reader("units")
 _clear_blueflame_marks = Control.writer("index", "qpn")
@@ -38,6 +36,11 @@ def _size_and_flags(shape: bytes) -> tuple[int, int]:
     return control.units * UNIT, flags
 
 
+def _is_wqe(chunk: Bytes) -> bool:
+    """False for a stamp, and for a block that was never written."""
+    return chunk[:4] not in STAMPS and any(chunk[:UNIT])
+
+
 class RingFollower(SendReader):
     """`block` is where the next WQE begins. It counts from the first lap and never wraps, and so does a token."""
 
@@ -45,12 +48,24 @@ class RingFollower(SendReader):
         super().__init__(qp)
         self.block = 0
         self.chunks = Chunks(self.ring, self.stride)
+        #: The driver may be in the middle of writing this many bytes after the last valid WQE.
+        self.unsettled = 1024
+        #: How many more doorbells may find nothing new, because one found several blocks.
+        self._spare_doorbells = 0
         self._forms = request_forms(qp)
         self._is_selective = False
         self._next_look = 0
         self._looked_to = 0
         self._suspect: tuple[int, RuleBroken] | None = None
         self._last_reported = -1
+
+    def rung(self) -> None:
+        """Answer a doorbell."""
+        before = self.block
+        self.qp.wake()
+        self._spare_doorbells = (self.block - before or self._spare_doorbells) - 1
+        if self._spare_doorbells < 0 and not self.chunks.is_valid(self.position) and self._opcode_here() in self._forms:
+            self._report_once(rules.OWNER_BIT, self.position)
 
     def fetch(self) -> Operation | None:
         while True:
@@ -80,7 +95,7 @@ class RingFollower(SendReader):
                 op = Operation(block, opcode, flags, (), b"", imm)
                 read_rest(self.qp, wqe, UNIT, size, op)
             except RuleBroken as broken:
-                if wqe[:4] in STAMPS:
+                if not _is_wqe(wqe):
                     raise
                 return Operation.malformed(block, broken)
             return op
@@ -102,10 +117,13 @@ class RingFollower(SendReader):
 
     def idle(self) -> None:
         position = self.position
-        if self.chunks.is_valid(position) and _read_words(self.chunks.read(position, UNIT))[0] == WireOpcode.NOP:
+        if self.chunks.is_valid(position) and self._opcode_here() == WireOpcode.NOP:
             position = self.chunks.wqe_end(position)  # Linux pads after the doorbell.
         if self.chunks.is_valid(position):
             self._report_once(rules.DOORBELL_MISSING, position)
+
+    def _opcode_here(self) -> int:
+        return ControlWords.unpack(self.chunks.read(self.position, UNIT)).opcode
 
     def _report_once(self, rule: Rule, position: int) -> None:
         if self._last_reported != position:
@@ -138,7 +156,7 @@ class RingFollower(SendReader):
     def _read_nop(self, block: int, wire: int, wqe: Bytes) -> Operation | None:
         """Take a WQE whose opcode is no request's. A NOP passes, and is an operation only if it could earn a CQE."""
         control = Control.unpack(wqe)
-        if wqe[:4] in STAMPS:
+        if not _is_wqe(wqe):
             raise self._explain_stamp(block * self.stride)
         self._span(block, control.units * UNIT)
         if wire != WireOpcode.NOP or self.qp.qp_type in SPECIAL_QP_TYPES:
@@ -154,9 +172,10 @@ class RingFollower(SendReader):
         return Operation(block, NO_OPERATION, control.completion and SIGNALED, ())
 
     def _explain_stamp(self, position: int) -> RuleBroken:
-        """A stamp has passed for a WQE. A short run of stamps has hit a request; a long one has the wrong owner."""
+        """What is no WQE has passed for one. Only a short run of stamps can have hit a request."""
         run = range(position, position + min(LONGEST_WQE + CHUNK, self.chunks.size), CHUNK)
-        rule = rules.STAMP_OWNER if all(map(self.chunks.is_stamped, run)) else rules.STAMP_OVER_REQUEST
+        stamped = list(map(self.chunks.is_stamped, run))
+        rule = rules.STAMP_OVER_REQUEST if stamped[0] and not all(stamped) else rules.STAMP_OWNER
         return rule.broken(chunk=self.chunks.describe(position))
 
     def _check_signals(self) -> None:
@@ -167,9 +186,9 @@ class RingFollower(SendReader):
     def _look_ahead(self) -> None:
         """Check the stamps that have come within the prefetcher's reach."""
         position, chunks = self.position, self.chunks
-        if self._suspect and self._suspect[0] >= position + _UNSETTLED:
+        if self._suspect and self._suspect[0] >= position + self.unsettled:
             self.qp.report(self._suspect[1])
-        start, self._looked_to = max(position + _UNSETTLED, self._looked_to), position + chunks.reach
+        start, self._looked_to = max(position + self.unsettled, self._looked_to), position + chunks.reach
         # rdma-core leaves new slots of 1024 bytes unstamped, and a program can do nothing about that.
         flaw = chunks.first_flaw(start, self._looked_to) if self.stride < LONGEST_WQE else None
         if flaw and self.qp.context.sees_doorbells and not chunks.is_valid(chunks.wqe_end(position)):

@@ -4,6 +4,7 @@ import pytest
 
 import hcaframe
 from tests.mlx5.bench import Bench
+from tests.programs.conftest import build, run  # noqa: F401
 
 
 @pytest.fixture

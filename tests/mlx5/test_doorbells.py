@@ -21,7 +21,7 @@ def test_the_send_counter_in_the_receive_word_is_ignored_and_named(bench):
     bench.a.queues.rq.ring.record[:] = (1).to_bytes(4)
     bench.ring_doorbell(nop(bench, 0)[:8])
     assert bench.statuses() == []
-    assert bench.take_violations() == ["mlx5.send-counter-word"]
+    assert bench.take_violations() == ["mlx5.send_counter_word"]
 
 
 @pytest.mark.parametrize(("record", "hint"), [(bytes(4), "htobe32(1)"), ((1).to_bytes(4, "little"), "host byte order")])
@@ -42,7 +42,7 @@ def test_a_record_that_announces_an_unwritten_block_fails_the_qp(bench):
     assert bench.take_violations() == ["doorbell.record"]
 
 
-@pytest.mark.parametrize(("rung", "rules"), [(0, ["mlx5.doorbell-last"]), (2, [])])
+@pytest.mark.parametrize(("rung", "rules"), [(0, ["mlx5.doorbell_last"]), (2, [])])
 def test_a_batch_is_rung_with_its_last_wqe(bench, rung, rules):
     for position in range(3):
         bench.write(position, nop(bench, position))
@@ -62,7 +62,7 @@ def test_waiting_for_a_wqe_that_had_no_doorbell_is_named_once(bench):
     bench.write(0, nop(bench, 0))
     bench.record(1)
     assert not any(bench.send_cq.poll() for _ in range(10))
-    assert bench.take_violations() == ["mlx5.doorbell-missing"]
+    assert bench.take_violations() == ["mlx5.doorbell_missing"]
 
 
 @pytest.mark.parametrize(("offset", "size"), [(0x18, 8), (0xA08, 8), (0xA00, 4), (CQ_DOORBELL, 4)])
@@ -79,7 +79,7 @@ def test_a_blueflame_write_must_match_the_ring(bench):
     bench.write(0, bench.wqe(0))
     bench.record(1)
     bench.ring_doorbell(bench.wqe(0, bench.data(8)).ljust(64, b"\0"))
-    assert bench.take_violations() == ["mlx5.blueflame-copy"]
+    assert bench.take_violations() == ["mlx5.blueflame_copy"]
 
 
 def test_what_follows_the_wqe_in_a_blueflame_write_does_not_matter(bench):
@@ -94,7 +94,7 @@ def test_a_block_is_not_reused_before_a_completion_covers_it(bench):
     for position in range(17):
         assert not bench.device.violations
         bench.post(position, nop(bench, position, completion=Report.ON_ERROR))
-    assert bench.take_violations() == ["mlx5.slot-reuse"]
+    assert bench.take_violations() == ["mlx5.slot_reuse"]
 
 
 def test_a_long_wqe_that_runs_over_one_in_flight_is_named(bench):
@@ -103,13 +103,13 @@ def test_a_long_wqe_that_runs_over_one_in_flight_is_named(bench):
         for position in range(15):
             bench.post(position, bench.wqe(position))
         bench.post(15, bench.wqe(15, bench.data() * 4))
-    assert bench.take_violations() == ["mlx5.slot-reuse", "wqe.rewritten"]
+    assert bench.take_violations() == ["mlx5.slot_reuse", "wqe.rewritten"]
 
 
 def test_a_send_counter_more_than_a_lap_ahead_fails_the_qp(bench):
     bench.record(17)
     bench.ring_doorbell(nop(bench, 16)[:8])
-    assert bench.take_violations() == ["mlx5.ring-overrun"]
+    assert bench.take_violations() == ["mlx5.ring_overrun"]
     assert [event.event_type for event in bench.device.async_events()] == [EventType.QP_FATAL]
 
 
@@ -118,7 +118,7 @@ def test_a_receive_counter_that_cannot_be_fails_the_qp(bench, record):
     bench.receive()
     bench.b.queues.rq.ring.record[:] = record
     bench.send(8)
-    assert bench.take_violations() == ["mlx5.ring-overrun"]
+    assert bench.take_violations() == ["mlx5.ring_overrun"]
     assert bench.b.state is QPState.ERR
 
 
@@ -135,7 +135,7 @@ def test_an_srq_link_must_name_another_slot(open_bench, link):
     bench.receive()
     SrqNext.pack_into(bench.srq.queue.ring.view, 0, next_index=link)
     bench.send(8)
-    assert bench.take_violations() == ["mlx5.srq-link"]
+    assert bench.take_violations() == ["mlx5.srq_link"]
 
 
 def test_a_cq_record_in_host_order_is_named_at_the_next_completions(bench):
@@ -154,7 +154,7 @@ def test_taking_an_entry_that_was_never_written_is_named_once(bench):
 
 def test_a_cq_doorbell_must_repeat_its_record(bench):
     bench.device.host.doorbell(CQ_DOORBELL, CqDoorbell.pack(solicited_only=True, cqn=bench.send_cq.context.number))
-    assert bench.take_violations() == ["mlx5.arm-record"]
+    assert bench.take_violations() == ["mlx5.arm_record"]
 
 
 class LeavesCqsZeroed(Mlx5Driver):
@@ -172,7 +172,7 @@ class ReusesRecords(Mlx5Driver):
 
 
 @pytest.mark.parametrize(
-    ("driver", "rule"), [(LeavesCqsZeroed, "mlx5.cq-invalid"), (ReusesRecords, "mlx5.record-zero")]
+    ("driver", "rule"), [(LeavesCqsZeroed, "mlx5.cq_invalid"), (ReusesRecords, "mlx5.record_zero")]
 )
 def test_new_queues_are_checked(driver, rule):
     with hcaframe.open_device(evolve(CONNECTX5, driver=driver)) as device:

@@ -54,8 +54,8 @@ def test_inline_and_pointer_segments_mix_in_any_order(bench):
 @pytest.mark.parametrize(
     ("fields", "rule"),
     [
-        ({"index": 1}, "mlx5.wqe-index"),
-        ({"qpn": 0x123}, "mlx5.wqe-qpn"),
+        ({"index": 1}, "mlx5.wqe_index"),
+        ({"qpn": 0x123}, "mlx5.wqe_qpn"),
         ({"opcode": WireOpcode.TSO}, "wqe.opcode"),
         ({"opcode": 0x77}, "wqe.opcode"),
         ({"ds": 0}, "wqe.size"),
@@ -77,7 +77,7 @@ def test_a_wrong_control_segment_fails_its_wqe_and_flushes_the_next(bench, field
 
 def test_a_wrong_index_in_the_doorbell_too_is_blamed_on_the_index(bench):
     bench.post(0, bench.wqe(7))
-    assert bench.take_violations() == ["mlx5.wqe-index"]
+    assert bench.take_violations() == ["mlx5.wqe_index"]
 
 
 def test_the_pieces_of_a_split_put_need_an_index_each(bench):
@@ -86,13 +86,13 @@ def test_the_pieces_of_a_split_put_need_an_index_each(bench):
     bench.post(1, pieces[1])
     assert bench.statuses() == [OK, WCStatus.LOC_QP_OP_ERR]
     assert "is 0, and the WQE is at 1" in str(bench.device.violations[0])
-    assert bench.take_violations() == ["mlx5.wqe-index"]
+    assert bench.take_violations() == ["mlx5.wqe_index"]
 
 
 def test_an_index_masked_by_the_ring_size_fails_on_the_second_lap(bench):
     advance(bench, 16)
     bench.post(16, bench.wqe(0))
-    assert bench.take_violations() == ["mlx5.wqe-index"]
+    assert bench.take_violations() == ["mlx5.wqe_index"]
 
 
 def test_inline_data_must_lie_within_ds(bench):
@@ -103,7 +103,7 @@ def test_inline_data_must_lie_within_ds(bench):
 def test_an_atomic_takes_no_inline_data(bench):
     body = remote(bench.target) + Atomic.pack(swap_add=1) + inline(bytes(8))
     bench.post(0, bench.wqe(0, body, opcode=WireOpcode.ATOMIC_FA))
-    assert bench.take_violations() == ["mlx5.inline-opcode"]
+    assert bench.take_violations() == ["mlx5.inline_opcode"]
     assert not any(bench.target.buffer)
 
 
@@ -113,7 +113,7 @@ def test_a_read_is_not_for_uc(open_bench):
     assert bench.take_violations() == ["wqe.opcode"]
 
 
-@pytest.mark.parametrize(("extended", "rules"), [(True, []), (False, ["mlx5.av-extended"])])
+@pytest.mark.parametrize(("extended", "rules"), [(True, []), (False, ["mlx5.av_extended"])])
 def test_an_address_vector_must_be_extended(open_bench, extended, rules):
     bench = open_bench(QPType.UD)
     bench.receive()
@@ -127,14 +127,14 @@ def test_an_address_vector_must_be_extended(open_bench, extended, rules):
 def test_a_translation_list_must_be_aligned(bench):
     bench.post(0, bench.wqe(0, umr(bench, translation_size=2), opcode=WireOpcode.UMR))
     assert bench.statuses() == [WCStatus.LOC_QP_OP_ERR]
-    assert bench.take_violations() == ["mlx5.umr-alignment"]
+    assert bench.take_violations() == ["mlx5.umr_alignment"]
 
 
 @pytest.mark.parametrize("mask", [MkeyMask.LENGTH, MkeyMask.FREE])
 def test_a_umr_that_is_no_window_bind_says_so(bench, mask):
     bench.post(0, bench.wqe(0, umr(bench, mask=mask), opcode=WireOpcode.UMR))
     assert bench.statuses() == [WCStatus.MW_BIND_ERR]
-    assert bench.take_violations() == ["mlx5.umr-form"]
+    assert bench.take_violations() == ["mlx5.umr_form"]
 
 
 @pytest.mark.parametrize("opcode", [WireOpcode.SEND, WireOpcode.UMR])
@@ -145,7 +145,7 @@ def test_a_wqe_that_runs_past_the_end_of_the_ring_is_named(bench, opcode):
     bench.write(15, wqe[:64])
     bench.record(15 - len(wqe) // -64)
     bench.ring_doorbell(wqe[:8])
-    assert bench.take_violations() == ["mlx5.wqe-wrap"]
+    assert bench.take_violations() == ["mlx5.wqe_wrap"]
     assert not any(bench.target.buffer)
 
 

@@ -81,4 +81,4 @@ def test_a_doorbell_for_a_qp_without_a_send_ring(open_bench):
     bench.ring_doorbell(bench.wqe(0xFFFF).ljust(64, b"\0"))
     bench.record(1)
     bench.ring_doorbell(bench.wqe(0).ljust(64, b"\0"))
-    assert bench.take_violations()[-1] == "mlx5.ring-overrun"
+    assert bench.take_violations()[-1] == "mlx5.ring_overrun"

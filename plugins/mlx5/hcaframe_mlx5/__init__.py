@@ -10,6 +10,7 @@ from hcaframe_mlx5.adapter import Mlx5Adapter
 from hcaframe_mlx5.variants import CONNECTX5
 
 if TYPE_CHECKING:
+    from hcaframe.inspect.check.saved import SavedRing
     from hcaframe.inspect.family import Family
     from hcaframe.inspect.replay import Claim
     from hcaframe.toolkit import Variant
@@ -39,6 +40,15 @@ def open_uverbs(variant: Variant) -> type[Provider] | None:
     from hcaframe_mlx5.uverbs import Mlx5Provider
 
     return Mlx5Provider
+
+
+@hookimpl
+def open_saved_ring(variant: Variant) -> type[SavedRing] | None:
+    if not issubclass(variant.adapter, Mlx5Adapter):
+        return None
+    from hcaframe_mlx5.saved import SavedMlx5Ring
+
+    return SavedMlx5Ring
 
 
 @hookimpl

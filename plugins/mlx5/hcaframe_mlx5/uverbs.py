@@ -143,7 +143,7 @@ class Mlx5Provider(Provider):
         command = abi.CreateQp.unpack(request)
         _refuse_flags("QP", command.flags & ~_QP_FLAGS.value)
         rq = self._receive_ring(command, command.rq_wqe_count, command.rq_wqe_shift)
-        _require_slots("sq_wqe_count", command.sq_wqe_count, self.context.profile.max_qp_wr)
+        require_range("sq_wqe_count", command.sq_wqe_count, self.context.profile.max_qp_wr)
         sq_addr = command.sq_buf_addr if spec.qp_type is QPType.RAW_PACKET else rq.addr + rq.size
         sq = RingLayout(sq_addr, command.sq_wqe_count, BLOCK, command.db_addr + SEND_COUNTER)
         modes = qp_modes(
@@ -214,7 +214,7 @@ class Mlx5Provider(Provider):
         return {USER_INDEX: user_index}
 
     def _receive_ring(self, buffers: abi.Buffers, slots: int, shift: int) -> RingLayout:
-        _require_slots("rq_wqe_count", slots, self.context.profile.max_qp_wr)
+        require_range("rq_wqe_count", slots, self.context.profile.max_qp_wr)
         if slots:
             require_range("rq_wqe_shift", shift, MAX_RECEIVE_WQE.bit_length() - 1, UNIT.bit_length() - 1)
         return RingLayout(buffers.buf_addr, slots, 1 << shift if slots else 0, buffers.db_addr)
@@ -243,11 +243,6 @@ def _cq_layout(cqe: int, addr: int, stride: int, record: int | None) -> CQLayout
         raise invalid(f"cqe_size is {stride}, and must be 64 or 128")
     slots = next_power_of_two(cqe + 1)
     return CQLayout(cqe=slots - 1, ring=RingLayout(addr, slots, stride, record))
-
-
-def _require_slots(name: str, slots: int, most: int) -> None:
-    if slots > most or slots & (slots - 1):
-        raise invalid(f"{name} is {slots}, and must be 0 or a power of two up to {most}")
 
 
 def _refuse_flags(kind: str, flags: int) -> None:

@@ -37,6 +37,10 @@ class Mlx5ReceiveReader(ReceiveReader):
         at = taken % self.slots * stride
         return taken & 0xFFFF, read_scatter_list(self.ring[at : at + stride], 0, stride)
 
+    def skip_to(self, count: int) -> None:
+        """Take up a ring from which `count` receives have been taken."""
+        self._posted = self._taken = count
+
     def pending(self) -> int:
         return min((count_in(self.record) - self._taken) & 0xFFFF, self.slots)
 

@@ -96,6 +96,11 @@ class Mlx5SendReader(SendReader):
             self._check_wrapped(op, end - (self._stale_lap - self._base) * BLOCK)
         return op
 
+    def skip_to(self, position: int) -> None:
+        """Take up a ring in which everything before `position` has completed."""
+        self.position = self.covered = self._producer = position
+        self._begin_lap(position - position % self.slots, 1)
+
     def image(self, token: tuple[Mlx5SendReader, int, int, int]) -> bytes:
         return self.read_blocks(token[1], token[2])
 

@@ -6,8 +6,8 @@ import pytest
 
 import hcaframe
 from hcaframe import QPType
+from hcaframe.inspect.check import RingError
 from hcaframe.inspect.check.judge import judge_ring
-from hcaframe.inspect.check.saved import RingError
 from hcaframe.inspect.replay.cases import read_cases
 from hcaframe.toolkit import TERMINATOR
 from hcaframe_mlx5.segments import WireOpcode
@@ -81,6 +81,6 @@ def test_a_receive_ring_needs_its_terminators(bench, end, rules):
     assert judge((bench.data() + end) * 2, queue="recv", stride=32)[1] == rules
 
 
-def test_zeros_are_no_ring():
-    with pytest.raises(RingError, match="only zeros"):
-        judge(bytes(256))
+def test_a_ring_without_a_control_segment_is_refused():
+    with pytest.raises(RingError, match="no WQE"):
+        judge(bytes(255) + b"x")

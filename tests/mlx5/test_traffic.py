@@ -76,6 +76,14 @@ def test_an_answer_comes_in_the_cqe_only_if_every_send_is_signalled(open_bench, 
     assert bench.target.buffer[:17] == PATTERN[:16] + b"\0"
 
 
+def test_a_message_in_the_cqe_fails_if_its_buffer_has_gone(open_bench):
+    bench = open_bench(options={"scatter_to_cqe": True})
+    bench.receive()
+    bench.send(8)
+    bench.target.close()
+    assert [wc.status for wc in bench.recv_cq.poll()] == [WCStatus.LOC_PROT_ERR]
+
+
 def write_through(bench, rkey, addr):
     bench.send(8, opcode=Opcode.RDMA_WRITE, remote_addr=addr, rkey=rkey)
     return bench.send_cq.wait()[0].status

@@ -10,7 +10,7 @@ from hcaframe_mlx5.adapter import Mlx5Adapter
 from hcaframe_mlx5.variants import CONNECTX5
 
 if TYPE_CHECKING:
-    from hcaframe.inspect.check.saved import SavedRing
+    from hcaframe.inspect.check import SavedRing
     from hcaframe.inspect.family import Family
     from hcaframe.inspect.replay import Claim
     from hcaframe.toolkit import Variant

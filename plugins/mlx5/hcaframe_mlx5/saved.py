@@ -3,7 +3,7 @@
 from collections import Counter as Tally
 from typing import cast
 
-from hcaframe.inspect.check.saved import Extent, RingError, SavedRing
+from hcaframe.inspect.check import Extent, RingError, SavedRing
 from hcaframe.raw import RawQP
 from hcaframe_mlx5.adapter.receive import Mlx5ReceiveReader
 from hcaframe_mlx5.adapter.send import Mlx5SendReader
@@ -49,7 +49,7 @@ class _SendRing:
         self.slots = len(self.controls)
         self._written = [slot for slot, control in enumerate(self.controls) if control != _UNWRITTEN]
         if not self._written:
-            raise RingError("it holds no WQE, only zeros")
+            raise RingError("it holds no WQE, since every block opens with zeros")
         fitting = [slot for slot in self._written if self._fits(slot)]
         numbers = Tally(self.controls[slot].qpn for slot in fitting or self._written[:1])
         self.qpn = numbers.most_common(1)[0][0] if qpn is None else qpn

@@ -166,10 +166,13 @@ class Mlx5CompletionQueue(CompletionQueue):
         if form == CqeFormat.DATA_64:
             at -= Cqe.size
         data = self._view[at : at + length]
-        for room, _, addr in entries:
-            if piece := data[:room]:
-                self._host.memory.window(addr, len(piece))[:] = piece
-                data = data[room:]
+        try:
+            for room, _, addr in entries:
+                if piece := data[:room]:
+                    self._host.memory.window(addr, len(piece))[:] = piece
+                    data = data[room:]
+        except VerbsError:  # The buffer has gone, or its region has an iova of its own. libmlx5 would crash.
+            return WCStatus.LOC_PROT_ERR
         return WCStatus.LOC_LEN_ERR if data else _SUCCESS
 
 

@@ -118,7 +118,8 @@ static void pad_wq(struct ibv_cq *cq)
     MUST(!ibv_modify_wq(wq, &(struct ibv_wq_attr){.attr_mask = IBV_WQ_ATTR_STATE, .wq_state = IBV_WQS_RDY}));
     MUST(!ibv_post_wq_recv(wq, receive(), &bad));
 
-    struct ibv_rwq_ind_table *table = ibv_create_rwq_ind_table(context, &(struct ibv_rwq_ind_table_init_attr){.ind_tbl = &wq});
+    struct ibv_rwq_ind_table *table =
+        ibv_create_rwq_ind_table(context, &(struct ibv_rwq_ind_table_init_attr){.ind_tbl = &wq});
     uint8_t key[40] = {1};
     MUST(table);
     struct ibv_qp *hashing = ibv_create_qp_ex(context, &(struct ibv_qp_init_attr_ex){
@@ -230,7 +231,8 @@ static void laps(struct ibv_cq *cq)
     struct ibv_mw *type_1 = ibv_alloc_mw(pd, IBV_MW_TYPE_1), *type_2 = ibv_alloc_mw(pd, IBV_MW_TYPE_2);
     struct ibv_mw_bind_info range = {mr, (uintptr_t)memory.source, 128, IBV_ACCESS_REMOTE_READ};
     struct ibv_sge long_entry = {(uintptr_t)memory.source, 256, mr->lkey}, sge = long_entry;
-    struct ibv_send_wr refused = {.opcode = IBV_WR_SEND, .send_flags = IBV_SEND_INLINE, .sg_list = &long_entry, .num_sge = 1};
+    struct ibv_send_wr refused = {
+        .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_INLINE, .sg_list = &long_entry, .num_sge = 1};
     struct ibv_send_wr *bad;
     struct ibv_recv_wr *bad_receive;
     int is_bound = 0, done = 0;
@@ -307,7 +309,8 @@ int main(int argc, char **argv)
     MUST(argc == 2);
     MUST(context = ibv_open_device(ibv_get_device_list(NULL)[0]));
     MUST(pd = ibv_alloc_pd(context));
-    MUST(mr = ibv_reg_mr(pd, &memory, sizeof memory, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_MW_BIND));
+    int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_MW_BIND;
+    MUST(mr = ibv_reg_mr(pd, &memory, sizeof memory, access));
     memset(memory.source, 'd', sizeof memory.source);
     for (size_t i = 0; i < sizeof features / sizeof *features; i++)
         if (!strcmp(argv[1], features[i].name))

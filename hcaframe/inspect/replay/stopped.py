@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from functools import partial
 from typing import Any
 
 from hcaframe.abi.attributes import AHAttr
@@ -19,11 +20,11 @@ class StoppedAdapter:
     def __init__(self, stage: Stage) -> None:
         self._qp = stage.qp.context
         self._cq = stage.cq.context
-        self._poll = lambda count: stage.device.hooks["poll_cq"](stage.cq.queue, count)
+        self._poll = partial(stage.device.hooks["poll_cq"], stage.cq.queue)
         #: The accepted requests that the adapter has yet to fetch, by ring.
         self.posted: dict[str, deque[Json]] = {"sq": deque(), "rq": deque(), "srq": deque()}
-        #: The (wr_id, token) of receives that were fetched to reach a later one.
-        self._passed: list[tuple[int, Any]] = []
+        #: The (wr_id, token) of the receives that were fetched and have not finished.
+        self._taken: list[tuple[int, Any]] = []
         self.doorbells: list[Json] = []
         self._qp.wake = lambda: None
         stage.device.host.doorbell = self._hear
@@ -35,7 +36,10 @@ class StoppedAdapter:
         polled = []
         for wr_id in [None] * count if wr_ids is None else wr_ids:
             try:
-                self._finish_send(signal_all) if ring == "sq" else self._finish_receive(ring, wr_id)
+                if ring == "sq":
+                    self._finish_send(signal_all)
+                else:
+                    self._finish_receive(ring, wr_id)
             except RuleBroken as broken:
                 raise CaseError(f"the adapter cannot follow the {ring}: {broken.rule.id}") from None
             polled += [wc.wr_id for wc in self._poll(1)]
@@ -54,18 +58,15 @@ class StoppedAdapter:
             self._cq.sent(self._qp, _emptied(op))
 
     def _finish_receive(self, ring: str, wr_id: int | None) -> None:
-        place = 0
-        while place == len(self._passed) or wr_id not in (None, self._passed[place][0]):
-            if place < len(self._passed):
-                place += 1
-            elif self.posted[ring] and (taken := self._qp.receiver.fetch()):
-                self._passed.append((self.posted[ring].popleft()["wr_id"], taken[0]))
-            else:
-                wanted = "more receives than are" if wr_id is None else f"wr_id {wr_id}, which is not"
-                raise CaseError(f"it completes {wanted} outstanding")
+        while self.posted[ring] and (fetched := self._qp.receiver.fetch()):
+            self._taken.append((self.posted[ring].popleft()["wr_id"], fetched[0]))
+        place = next((place for place, taken in enumerate(self._taken) if wr_id in (None, taken[0])), None)
+        if place is None:
+            wanted = "more receives than are" if wr_id is None else f"wr_id {wr_id}, which is not"
+            raise CaseError(f"it completes {wanted} outstanding")
         op = _emptied(Operation(None, Opcode.SEND, 0, ()))
         op.route = Route(self._qp, Destination(AHAttr(), self._qp.number, 0))
-        self._cq.received(self._qp, self._passed.pop(place)[1], op, 0)
+        self._cq.received(self._qp, self._taken.pop(place)[1], op, 0)
 
 
 def _emptied(op: Operation) -> Operation:

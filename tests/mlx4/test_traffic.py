@@ -3,8 +3,23 @@
 import random
 
 import pytest
+from attrs import evolve
 
-from hcaframe import Access, MWType, Opcode, QPCap, QPState, QPType, RecvWR, SendFlags, WCFlags, WCOpcode, WCStatus
+from hcaframe import (
+    Access,
+    MWType,
+    Opcode,
+    QPCap,
+    QPState,
+    QPType,
+    RecvWR,
+    SendFlags,
+    WCFlags,
+    WCOpcode,
+    WCStatus,
+    path_to,
+)
+from hcaframe_mlx4.segments import Datagram
 from tests.mlx4.link import PIECE, Link
 
 RINGS = {
@@ -107,6 +122,14 @@ def test_a_window_is_bound_written_through_and_invalidated_by_a_send():
     bound, written, sent, refused = link.send_cq.poll()
     assert [wc.opcode for wc in (bound, written, sent)] == [WCOpcode.BIND_MW, WCOpcode.RDMA_WRITE, WCOpcode.SEND]
     assert refused.status is WCStatus.REM_ACCESS_ERR
+
+
+def test_a_datagram_on_ethernet_carries_the_mac_and_the_priority():
+    link = Link("connectx3", QPType.UD, link_layer="ethernet")
+    link.post(link.request(ah=link.pd.create_ah(evolve(path_to(link.b), sl=5))))
+    segment = Datagram.unpack(link.a.queues.sq.ring.view, 16)
+    assert (segment.mac, segment.sl) == (link.device.query_port().mac, 5 << 1)
+    assert [wc.sl for wc in link.recv_cq.poll()] == [5]
 
 
 def test_a_receive_of_no_entries_takes_an_empty_message():

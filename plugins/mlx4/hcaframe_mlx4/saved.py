@@ -33,7 +33,7 @@ class _Opening(NamedTuple):
 
 class SavedMlx4Ring(SavedRing):
     def survey(self) -> Extent:
-        return self._survey_sends() if self.queue == "send" else self._survey_receives()
+        return self._survey_sends() if self.queue == "send" else self.survey_scatter_lists()
 
     def announce(self, qp: RawQP, extent: Extent) -> None:
         if self.queue == "send":
@@ -42,15 +42,6 @@ class SavedMlx4Ring(SavedRing):
             receiver = cast(RingReceiver, qp.context.receiver)
             receiver.taken = receiver.posted = extent.first
             Counter.pack_into(qp.rq.record, 0, count=(extent.first + extent.count) & 0xFFFF)
-
-    def _survey_receives(self) -> Extent:
-        used = self.data.rstrip(b"\0")
-        if self.stride is None and not all(any(used[at : at + UNIT]) for at in range(0, len(used), UNIT)):
-            raise RingError("a receive ring with gaps does not show its stride; give --stride")
-        stride, first = self.stride or UNIT, self.first or 0
-        data = self.whole_ring(stride)
-        count = max(align(len(used), stride) - first * stride % len(data), 0) // stride
-        return Extent(data=data, stride=stride, first=first, count=self.count or count, qpn=self.qpn)
 
     def _survey_sends(self) -> Extent:
         data = self.data.ljust(align(len(self.data), CHUNK), b"\0")

@@ -6,7 +6,6 @@ from hcaframe.toolkit import (
     CQSpec,
     Driver,
     Host,
-    LinkLayer,
     QPAttr,
     QPCap,
     QPSpec,
@@ -94,5 +93,5 @@ class Mlx4Driver(Driver):
         ring = Ring(self.host.allocate(slots * stride), slots, stride, records=self.host.allocate(Counter.size))
         return SharedRing(ring, spec.max_sge)
 
-    def alloc_ah(self, pd_num: int, attr: AHAttr) -> bytes:
-        return address_vector(pd_num, attr, is_ethernet=self.host.profile.link_layer is LinkLayer.ETHERNET)
+    def alloc_ah(self, pd_num: int, attr: AHAttr) -> tuple[bytes, bytes]:
+        return address_vector(pd_num, attr, self.host.port(attr.port_num))

@@ -14,8 +14,10 @@ from hcaframe.toolkit import (
     AHAttr,
     Atomic,
     InlineHeader,
+    LinkLayer,
     MWType,
     Opcode,
+    Port,
     RemoteAddress,
     SendWR,
     align,
@@ -76,27 +78,28 @@ def inline_segments(data: bytes, at: int) -> bytes:
     return segments
 
 
-def address_vector(pd_num: int, attr: AHAttr, *, is_ethernet: bool) -> bytes:
-    """The part of a datagram segment that comes from an address handle."""
+def address_vector(pd_num: int, attr: AHAttr, port: Port) -> tuple[bytes, bytes]:
+    """The parts of a datagram segment that come from an address handle: before the remote QP, and after the Q_Key."""
     fields: dict[str, int | bytes] = {"port": attr.port_num, "pdn": pd_num}
     if attr.static_rate:
         fields["static_rate"] = attr.static_rate + RATE_OFFSET
-    if is_ethernet:
-        fields["sl"] = (attr.sl & 7) << 1
+    if port.link_layer is LinkLayer.ETHERNET:
+        fields |= {"sl": (attr.sl & 7) << 1, "mac": port.resolve_mac(attr.grh.dgid)}
     else:
         fields |= {"sl": attr.sl, "dlid": attr.dlid, "path_bits": attr.src_path_bits}
     if attr.is_global:
         grh = attr.grh
         fields |= {"is_global": 1, "gid_index": grh.sgid_index, "hop_limit": grh.hop_limit, "dgid": grh.dgid}
         fields |= {"traffic_class": grh.traffic_class, "flow_label": grh.flow_label}
-    return Datagram.pack(**fields)[:_VECTOR]
+    segment = Datagram.pack(**fields)
+    return segment[:_VECTOR], segment[LINK_ADDRESS:]
 
 
 def datagram(wr: SendWR) -> bytes:
     assert wr.ah is not None
-    vector: bytes = wr.ah.vector
+    vector, link_address = wr.ah.vector
     imm = _immediate(wr) if wr.opcode in WITH_IMMEDIATE else NO_IMMEDIATE
-    return imm + vector + _pack_target(wr.remote_qpn, wr.remote_qkey)[_VECTOR:]
+    return b"".join((imm, vector, _pack_target(wr.remote_qpn, wr.remote_qkey)[_VECTOR:LINK_ADDRESS], link_address))
 
 
 def _immediate(wr: SendWR) -> bytes:

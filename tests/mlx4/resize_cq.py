@@ -1,10 +1,13 @@
 """A libibverbs program: resizes a CQ that holds entries, at each place in two laps, and checks that none is lost."""
 
+from contextlib import suppress
+
 from pyverbs import enums
 from pyverbs.addr import AHAttr
 from pyverbs.cq import CQ
 from pyverbs.device import Context
 from pyverbs.pd import PD
+from pyverbs.pyverbs_error import PyverbsRDMAError
 from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
 from pyverbs.wr import SGE, SendWR
 
@@ -26,6 +29,9 @@ for turn in range(32):
     post(range(turn % 5))
     cq.resize(7 if turn % 2 else 15)
     post(range(turn % 5, 6))
+    with suppress(PyverbsRDMAError):
+        cq.resize(1)
+    assert cq.cqe >= 7, "it shrank below what it holds"
     completions = []
     while len(completions) < 6:
         completions += cq.poll(6)[1]

@@ -16,6 +16,7 @@ from hcaframe.toolkit import (
     WCStatus,
     WQContext,
     checks,
+    invalid,
 )
 from hcaframe_mlx4.segments import (
     RECEIVE_OPCODES,
@@ -70,10 +71,13 @@ class RingWriter(CompletionWriter):
         split, size = slot * self.stride, self.slots * self.stride
         self.ring[0:size] = _BLANK[~lap & 1] * split + _BLANK[lap & 1] * (size - split)
 
+    def _unpolled(self) -> int:
+        return (self._produced - int.from_bytes(self.record[0:4])) & 0xFFFFFF
+
     def room(self) -> int:
-        consumer = int.from_bytes(self.record[0:4])
-        unpolled = (self._produced - consumer) & 0xFFFFFF
-        if unpolled > self.slots or consumer >> 24:
+        unpolled = self._unpolled()
+        if unpolled > self.slots or self.record[0:1][0]:
+            consumer = int.from_bytes(self.record[0:4])
             record = f"says {consumer:#x}, and the adapter has written {self._produced & 0xFFFFFF:#x} entries"
             raise checks.CQ_CONSUMER.broken(record=record)
         return max(self._capacity - unpolled, 0)
@@ -120,6 +124,9 @@ class RingWriter(CompletionWriter):
 
     def resize(self, layout: CQLayout) -> None:
         """End the old ring with a marker. The driver copies the entries before it to the new ring, one slot on."""
+        if (unpolled := self._unpolled()) > layout.cqe:
+            raise invalid(f"the CQ holds {unpolled} entries, more than the {layout.cqe} asked for")
+        layout.ring.open(self.cq.context.memory)  # An address that is refused must leave the old ring as it was.
         place, owner = next(self._places)
         self.ring[place] = ErrorCQE.pack(owner=owner, opcode=CQEOpcode.RESIZE)
         self._open(self.cq.context, layout.ring)

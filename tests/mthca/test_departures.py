@@ -1,38 +1,21 @@
 """What this driver does in the recorded cases that it does not match, and the real rings from 2005."""
 
 import errno
-from functools import cache
-from pathlib import Path
 
 import pytest
 
 from hcaframe import QPState
-from hcaframe.inspect.replay.cases import inputs_of, read_cases
+from hcaframe.inspect.replay.cases import inputs_of
 from hcaframe.inspect.replay.player import Player
 from hcaframe_mthca.segments import HEADER_SLOT
 from tests.mthca.pair import SOURCE, Pair, outcomes
+from tests.mthca.recordings import cases, recorded
 
-VECTORS = Path(__file__).parent.parent / "vectors"
 BUFFERS = ("sq", "rq", "srq", "headers")
-
-
-@cache
-def cases(file):
-    return {case["name"]: case for case in read_cases(VECTORS / f"{file}.jsonl")}
-
-
 LEFT_OUT = [
     *((file, name) for file in ("tavor", "arbel") for name, case in cases(file).items() if case.get("quirks")),
     *(("kernel-mthca-special-qp", f"{variant}-qp1-refusals") for variant in ("tavor", "arbel")),
 ]
-
-
-def recorded(steps, name, size):
-    """The bytes that the real driver left in a ring."""
-    ring = bytearray(size)
-    for offset, data in (change for step in steps for change in step[name]):
-        ring[offset : offset + len(data) // 2] = bytes.fromhex(data)
-    return ring
 
 
 def play_posts(case, steps):

@@ -7,6 +7,7 @@ import pytest
 import hcaframe
 from hcaframe import AHAttr, Capability, PostError, QPCap, QPType, SendFlags, VerbsError
 from hcaframe.config import Config
+from hcaframe.raw import RawCQ, RawQP
 from hcaframe_mthca.segments import AddressVector
 from tests.mthca.pair import NAMES, Pair, outcomes
 
@@ -65,3 +66,14 @@ def test_only_the_kernel_translates_a_static_rate(lineage, codes):
     pd = hcaframe.open_device("arbel", config=Config(), lineage=lineage).alloc_pd()
     vectors = [pd.create_ah(AHAttr(dlid=1, static_rate=rate)).vector[0] for rate in (0, 2, 3, 5)]
     assert [AddressVector.unpack(vector).static_rate for vector in vectors] == codes
+
+
+def test_only_tavor_takes_a_ring_that_is_no_power_of_two():
+    def raw_qp(name, shape):
+        device = hcaframe.open_device(name, config=Config())
+        return RawQP(device.alloc_pd(), QPType.RC, RawCQ(device, 1), rq=shape)
+
+    assert raw_qp("tavor", (6, 192)).rq.slots == 6
+    for name, shape in (("tavor", (8, 48)), ("arbel", (6, 64)), ("sinai", (8, 192)), ("sinai", (8, 32))):
+        with pytest.raises(VerbsError, match="a receive ring cannot have"):
+            raw_qp(name, shape)

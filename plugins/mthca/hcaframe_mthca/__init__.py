@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from hcaframe import hookimpl
 from hcaframe.toolkit import ConfigError, Variant
-from hcaframe_mthca.adapter import ArbelAdapter, TavorAdapter
+from hcaframe_mthca.adapter import ArbelAdapter, MthcaAdapter, TavorAdapter
 from hcaframe_mthca.variants import ARBEL, SINAI, TAVOR
 
 if TYPE_CHECKING:
+    from hcaframe.inspect.check.saved import SavedRing
     from hcaframe.inspect.family import Family
     from hcaframe.inspect.replay import Claim
     from hcaframe.uverbs.provider import Provider
@@ -45,6 +46,15 @@ def open_uverbs(variant: Variant) -> type[Provider] | None:
     from hcaframe_mthca.uverbs import MemFreeProvider
 
     return MemFreeProvider
+
+
+@hookimpl
+def open_saved_ring(variant: Variant) -> type[SavedRing] | None:
+    if not issubclass(variant.adapter, MthcaAdapter):
+        return None
+    from hcaframe_mthca.saved import ArbelRing, TavorRing
+
+    return TavorRing if issubclass(variant.adapter, TavorAdapter) else ArbelRing
 
 
 @hookimpl

@@ -5,7 +5,7 @@ from attrs import evolve
 from hcaframe.toolkit import Capability, Variant
 from hcaframe_mthca.adapter import ArbelAdapter, SinaiAdapter, TavorAdapter
 from hcaframe_mthca.driver import ArbelDriver, TavorDriver
-from hcaframe_mthca.options import MthcaOptions, MthcaProfile
+from hcaframe_mthca.options import LINEAGES, MthcaOptions, MthcaProfile
 from hcaframe_mthca.rules import RULES
 from hcaframe_mthca.segments import GIDS_PER_PORT
 
@@ -47,6 +47,13 @@ _INFINIHOST_III = evolve(
     max_srq_sge=27,
 )
 
+
+def _mem_free_failures(options: MthcaOptions) -> dict[str, str]:
+    if LINEAGES[options.lineage].links_cover_grant or options.rq_init == "legacy":
+        return {}
+    return {"test_every_granted_scatter_entry_is_used": "libmthca links only the entries that were asked for"}
+
+
 TAVOR = Variant(
     name="tavor",
     summary="InfiniHost MT23108: linked WQEs, receive doorbells, chained error CQEs",
@@ -63,6 +70,7 @@ ARBEL = evolve(
     profile=_INFINIHOST_III,
     driver=ArbelDriver,
     adapter=ArbelAdapter,
+    expected_failures=_mem_free_failures,
     is_default=True,
 )
 SINAI = evolve(

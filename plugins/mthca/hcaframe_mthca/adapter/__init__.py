@@ -8,15 +8,18 @@ from hcaframe.toolkit import (
     CQContext,
     QPContext,
     QPType,
+    RingLayout,
     RuleBroken,
     SRQContext,
     checks,
+    invalid,
 )
 from hcaframe_mthca.adapter.completion import ArbelWriter, TavorWriter
 from hcaframe_mthca.adapter.receive import ArbelReceiveReader, SinaiReceiveReader, TavorReceiveReader
 from hcaframe_mthca.adapter.send import ArbelSendReader, RecordSendReader, TavorSendReader
 from hcaframe_mthca.adapter.wqe import ArbelDatagramParser, SpecialParser, TavorDatagramParser, WQEParser
 from hcaframe_mthca.segments import (
+    ADDRESS_SHIFT,
     CQ_DOORBELL,
     RECEIVE_DOORBELL,
     SEND_DOORBELL,
@@ -41,6 +44,12 @@ _read_arbel_send = ArbelSendDoorbell.reader()
 
 class MthcaAdapter(Adapter):
     datagram_parser: ClassVar[type[WQEParser]]
+
+    def check_shape(self, kind: str, ring: RingLayout) -> RingLayout:
+        """Refuse a ring that other code laid out, if this adapter cannot have it."""
+        if ring.stride % (1 << ADDRESS_SHIFT):
+            raise invalid(f"a {kind} ring cannot have slots of {ring.stride} bytes: links name multiples of 64")
+        return ring
 
     def parser(self, qp: QPContext) -> WQEParser:
         if qp.qp_type in SPECIAL_QP_TYPES:
@@ -79,10 +88,11 @@ class TavorAdapter(MthcaAdapter):
             raise _stray_write(offset, data)
 
     def open_send_queue(self, qp: QPContext) -> TavorSendReader:
+        self.check_shape("send", qp.layout.sq)
         return TavorSendReader(qp, self.parser(qp))
 
     def open_receive_queue(self, qp: QPContext) -> TavorReceiveReader:
-        return TavorReceiveReader(qp, qp.layout.rq)
+        return TavorReceiveReader(qp, self.check_shape("receive", qp.layout.rq))
 
     def open_srq(self, srq: SRQContext) -> TavorReceiveReader:
         return TavorReceiveReader(srq, srq.layout.ring)
@@ -93,6 +103,12 @@ class TavorAdapter(MthcaAdapter):
 
 class ArbelAdapter(MthcaAdapter):
     datagram_parser = ArbelDatagramParser
+
+    def check_shape(self, kind: str, ring: RingLayout) -> RingLayout:
+        if ring.size.bit_count() > 1:
+            shape = f"{ring.slots} slots of {ring.stride} bytes"
+            raise invalid(f"a {kind} ring cannot have {shape}: mem-free firmware is told both as logarithms")
+        return super().check_shape(kind, ring)
 
     def doorbell(self, offset: int, data: bytes) -> None:
         if len(data) != _DOORBELL_SIZE:
@@ -111,10 +127,11 @@ class ArbelAdapter(MthcaAdapter):
             raise _stray_write(offset, data)
 
     def open_send_queue(self, qp: QPContext) -> ArbelSendReader:
+        self.check_shape("send", qp.layout.sq)
         return (ArbelSendReader if self.context.sees_doorbells else RecordSendReader)(qp, self.parser(qp))
 
     def open_receive_queue(self, qp: QPContext) -> ArbelReceiveReader:
-        return ArbelReceiveReader(qp, qp.layout.rq)
+        return ArbelReceiveReader(qp, self.check_shape("receive", qp.layout.rq))
 
     def open_srq(self, srq: SRQContext) -> ArbelReceiveReader:
         return ArbelReceiveReader(srq, srq.layout.ring)
@@ -125,7 +142,7 @@ class ArbelAdapter(MthcaAdapter):
 
 class SinaiAdapter(ArbelAdapter):
     def open_receive_queue(self, qp: QPContext) -> SinaiReceiveReader:
-        return SinaiReceiveReader(qp, qp.layout.rq)
+        return SinaiReceiveReader(qp, self.check_shape("receive", qp.layout.rq))
 
 
 def _stray_write(offset: int, data: bytes) -> RuleBroken:

@@ -49,6 +49,7 @@ class LinkedReceiveReader(ReceiveReader):
     def __init__(self, owner: QPContext | SRQContext, layout: RingLayout) -> None:
         super().__init__(owner, layout)
         self.is_shared = isinstance(owner, SRQContext)
+        self.max_sge = owner.layout.max_sge if isinstance(owner, SRQContext) else owner.layout.cap.max_recv_sge
         self.size = layout.size
         #: An SRQ's last free slot is never posted.
         self.capacity = self.slots - self.is_shared
@@ -73,9 +74,9 @@ class LinkedReceiveReader(ReceiveReader):
         return token, entries
 
     def vet(self, token: Any, entries: Sequence[Entry], length: int) -> None:
-        is_unterminated = len(entries) == token[1] - 1 > 1
-        if is_unterminated and entries[-1] == _BLANK and length > _room(entries):
-            raise checks.RQ_TERMINATOR.broken(message=f"of {length} bytes runs on into entries that were never written")
+        # A list that has all the entries granted needs no terminator, whatever lies after it.
+        if _BLANK in entries[-1:] and 0 < entries.index(_BLANK) < self.max_sge and length > _room(entries):
+            raise checks.RQ_TERMINATOR.broken(message=f"of {length} bytes runs on into a blank entry")
 
     def size_in_link_to(self, at: int) -> int:
         at = (at or self.size) - self.stride
@@ -149,12 +150,12 @@ class ArbelReceiveReader(LinkedReceiveReader):
     def start(self) -> None:
         """Runs before the first receive is taken."""
         if not self.is_shared:
-            self.next_size = self.size_in_link_to(0)
+            self.next_size = self.size_in_link_to(self.next_at)
 
     def vet(self, token: Any, entries: Sequence[Entry], length: int) -> None:
         super().vet(token, entries, length)
         at, size, _ = token
-        if len(entries) == size - 1 and size * UNIT < self.stride and length > _room(entries):
+        if len(entries) == size - 1 < self.max_sge and size * UNIT < self.stride and length > _room(entries):
             unseen, lkey, _ = read_data(self.ring[at + size * UNIT : at + (size + 1) * UNIT])
             if unseen and lkey != TERMINATOR_LKEY:
                 raise rules.RQ_SIZE.broken(

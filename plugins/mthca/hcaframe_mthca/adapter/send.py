@@ -24,7 +24,7 @@ class LinkedSendReader(SendReader):
         #: The WQEs that were announced and not yet fetched, each with the rule that its link breaks.
         self.ready: deque[tuple[Token, RuleBroken | None]] = deque()
         self.announced = 0
-        self._parser = parser
+        self.parser = parser
 
     def fetch(self) -> Operation | None:
         if not self.ready:
@@ -36,7 +36,7 @@ class LinkedSendReader(SendReader):
             try:
                 if length > self.stride:
                     raise checks.WQE_SIZE.broken(size=f"{size} units, in a slot of {self.stride} bytes")
-                return self._parser.parse(token, self.ring[at : at + length], opcode, fence)
+                return self.parser.parse(token, self.ring[at : at + length], opcode, fence)
             except RuleBroken as broken:
                 flaw = broken
         return Operation.malformed(token, flaw)
@@ -45,6 +45,16 @@ class LinkedSendReader(SendReader):
         """All but the link, which the next request writes."""
         at = token[0] - self.base
         return bytes(self.ring[at + CONTROL : at + min(token[3] * UNIT, self.stride)])
+
+    def follow(self, count: int) -> None:
+        """Take the next `count` WQEs as their links describe them."""
+        for number in range(self.announced, self.announced + count):
+            at = number % self.slots * self.stride
+            address, opcode, _, fence, size = self.link_to(at)
+            is_linked = size and address << ADDRESS_SHIFT == self.base + at
+            flaw = None if is_linked else self.bad_link((at or self.size) - self.stride, address, size)
+            self.ready.append(((self.base + at, opcode, fence, size, 0), flaw))
+        self.announced += count
 
     def link_to(self, at: int) -> tuple[int, ...]:
         """The link in the slot before the one at `at`."""
@@ -139,15 +149,6 @@ class ArbelSendReader(LinkedSendReader):
         """How far the doorbell record is ahead."""
         counter: int = _read_counter(self.record[0:4])[0]
         return counter - self.announced & 0xFFFF
-
-    def follow(self, count: int) -> None:
-        for number in range(self.announced, self.announced + count):
-            at = number % self.slots * self.stride
-            address, opcode, _, fence, size = self.link_to(at)
-            is_linked = size and address << ADDRESS_SHIFT == self.base + at
-            flaw = None if is_linked else self.bad_link((at or self.size) - self.stride, address, size)
-            self.ready.append(((self.base + at, opcode, fence, size, 0), flaw))
-        self.announced += count
 
     def idle(self) -> None:
         if not self._has_warned and (count := self.unannounced()):

@@ -71,6 +71,7 @@ class WQEParser:
 
     def __init__(self, qp: QPContext) -> None:
         self.qp = qp
+        self.pd_num = qp.spec.pd_num
         allowed = qp.context.profile.opcodes(qp.qp_type)
         #: For each opcode that the QP has, the engine's name and where the data segments start.
         self._forms = {WIRE_OPCODES[opcode]: (opcode, self.data_offset(opcode)) for opcode in allowed}
@@ -134,7 +135,7 @@ class ArbelDatagramParser(WQEParser):
         return BODY + ArbelDatagram.size
 
     def read_target(self, wqe: Bytes, op: Operation) -> None:
-        op.destination = _destination(self.qp.spec.pd_num, *self.read_datagram(wqe))
+        op.destination = _destination(self.pd_num, *self.read_datagram(wqe))
 
     def read_datagram(self, wqe: Bytes) -> tuple[Any, ...]:
         """The address vector, the destination QP and the Q_Key."""

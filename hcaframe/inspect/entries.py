@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from attrs import Factory, define, frozen
@@ -58,11 +59,10 @@ class Cqe:
 
     def agrees_with(self, other: Cqe) -> bool:
         """Whether both can be about the same completion."""
-        pairs = zip(self._identity(), other._identity(), strict=True)
-        return all(ours is None or theirs is None or ours == theirs for ours, theirs in pairs)
-
-    def _identity(self) -> tuple[object, ...]:
-        return self.status, self.vendor_syndrome, self.qpn, self.wqe_counter, self.side, self.family
+        for ours, theirs in zip(_identity(self), _identity(other), strict=True):
+            if ours != theirs and ours is not None and theirs is not None:
+                return False
+        return True
 
     def record(self) -> dict[str, Any]:
         """The form that `decode --json` prints."""
@@ -80,6 +80,7 @@ class Cqe:
         }
 
 
+_identity = attrgetter("status", "vendor_syndrome", "qpn", "wqe_counter", "side", "family")
 _STATUS_NAMES = {status.value: status.name for status in WCStatus}
 
 
@@ -137,7 +138,7 @@ class Wqe:
         self.take_bytes("undecoded", max(self.size - self.at, 0))
 
     def take_target(self, qp_type: QPType | None = None) -> None:
-        """Read the remote address and the atomic operands, if the opcode has them on this type of QP, or on `qp_type`."""
+        """Read the remote address and atomic operands, if the opcode has them on this QP's type, or on `qp_type`."""
         if self.opcode not in ALLOWED_OPCODES[qp_type or self.qp_type]:
             return
         if self.opcode in REMOTE:

@@ -8,8 +8,8 @@ from typing import Any, Literal
 from hcaframe.abi.enums import QPType
 from hcaframe.inspect.entries import Cqe
 
-# A line break may bring any prefix with it.
-_GAP = r"(?:[\s>|]++| *+\n(?s:.){0,160}?(?<![0-9a-z]))"
+# A line break may bring any prefix with it, and that may be wrapped in turn.
+_GAP = r"(?:[\s>|]++| *+\n(?:[^\n]{0,160}+\n){0,3}?[^\n]{0,160}?(?<![0-9a-z]))"
 _PLACEHOLDER = re.compile(r"\{(\w+)([:=])(\w+)\}")
 _NUMBERS = {"d": (r"\d{1,10}+", 10), "x": (r"[0-9a-f]{1,16}+", 16), "b": (r"[0-9a-f]{2}", 16)}
 

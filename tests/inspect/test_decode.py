@@ -132,6 +132,13 @@ def test_bytes_that_contradict_their_heading_are_ambiguous():
     assert read(text.replace("vendor syndrome 0x32", "vendor syndrome 0x51")) == ([], ["ambiguous"])
 
 
+@pytest.mark.parametrize("name", ["libmlx5-no-header.txt", "kernel-bytes-bare.txt"])
+def test_a_heading_goes_with_the_nearest_dump(name):
+    wrapped = [piece for row in ROWS for piece in (row[:17], row[18:])]
+    later = [line for line in lines_of(name) if "dump error" not in line]
+    assert hexes([HEADING, *wrapped, "next", *later]) == ([hex_of(ROWS), EXPECTED[name]["records"][0]["hex"]], [])
+
+
 def test_a_cut_dump_does_not_spoil_the_next():
     assert hexes([HEADING, *ROWS[:2], HEADING, *OTHER_ROWS]) == ([hex_of(OTHER_ROWS)], ["cut"])
 
@@ -168,28 +175,10 @@ def test_other_hex_is_no_dump():
 
 NCCL = "NCCL WARN NET/IB : Got completion "
 #: As the programs' sources format them, with values from public reports.
-SUMMARIES = [
-    (NCCL + "with error 12, opcode 0, len 0, vendor err 129", "RETRY_EXC_ERR", 0x81, None),
-    (NCCL + "from peer fe80::1%ib0<33397> with error 4, opcode 32611, len 32611, vendor err 81 (Send)", "LOC_PROT_ERR", 0x51, None),
-    (NCCL + "from peer 192.0.2.1<44206> with status=5 opcode=32656 len=32659 vendor err 249 (Recv)", "WR_FLUSH_ERR", 0xF9, None),
-    (NCCL + "from peer 192.0.2.1<4> with status=IBV_WC_REM_ACCESS_ERR(10) opcode=IBV_WC_SEND(0) reqSize=0 vendor_err=136 req_type=Send", "REM_ACCESS_ERR", 0x88, None),
-    (NCCL + "from peer 192.0.2.1<4> with status=IBV_WC_RETRY_EXC_ERR(12) opcode=IBV_WC_SEND(0) vendor_err=129  hca mlx5_0", "RETRY_EXC_ERR", 0x81, None),
-    ("Transport retry count exceeded on mlx5_0:1/IB (synd 0x15 vend 0x81 hw_synd 0/0)\n[n:1:0:1] ib_mlx5_log.c:139  DCI QP 0xa9f wqe[0]: SEND s-e", "RETRY_EXC_ERR", 0x81, 0xA9F),
-    ("FATAL: Error on mlx5_3:1 QP 0xe6d7 wqe[7821]: Transport retry count exceeded (synd 0x15 vend 0x81) opcode SEND", "RETRY_EXC_ERR", 0x81, 0xE6D7),
-    ("send completion with error: local QP operation error qpn 0x350406 wrid 0x38 vendor_err 0x70", "LOC_QP_OP_ERR", 0x70, 0x350406),
-    ("send completion with error: RNR retry counter exceeded [qpn 0x4a wrid 0x1 vendor_err 0x87]", "RNR_RETRY_EXC_ERR", 0x87, 0x4A),
-    ("receive completion[0] with error on mlx4_0/0x55d0: local length error, vendor_err 0xd7 wr_id 0x7f", "LOC_LEN_ERR", 0xD7, None),
-    ("Send completion with error on qp 0x2a8af: remote invalid request error syndrome 0x8a", "REM_INV_REQ_ERR", 0x8A, 0x2A8AF),
-    (" Failed status 12: wr_id 0 syndrom 0x81", "RETRY_EXC_ERR", 0x81, None),
-    (" Failed status-local protection error (4): wr_id 0 syndrom 0x51", "LOC_PROT_ERR", 0x51, None),
-    ("error polling LP CQ with status REMOTE ACCESS ERROR status number 10 for wr_id 25e14b8 opcode 3  vendor error 136 qp_idx 0", "REM_ACCESS_ERR", 0x88, None),
-    ("error polling HP CQ with status RETRY EXCEEDED ERROR status number 12 for wr_id 37742320 opcode 0", "RETRY_EXC_ERR", None, None),
-    ("(pid 0): Responder error cqe on cqn 0x406:\n(pid 0): syndrome 0x5, vendor syndrome 0xf9", "WR_FLUSH_ERR", 0xF9, None),
-    ("mlx4_en: eth0: CQE error - vendor syndrome: 0x6f syndrome: 0x2", "LOC_QP_OP_ERR", 0x6F, None),
-]  # fmt: skip
+SUMMARIES = [json.loads(line) for line in Path(__file__).with_name("summaries.jsonl").read_text().splitlines()]
 
 
-@pytest.mark.parametrize(("text", "status", "vendor_syndrome", "qpn"), SUMMARIES)
+@pytest.mark.parametrize(("text", "status", "vendor_syndrome", "qpn"), [tuple(row.values()) for row in SUMMARIES])
 def test_a_programs_summary_is_read_in_its_own_base(text, status, vendor_syndrome, qpn):
     rng = Random(text)
     lines = text.splitlines()

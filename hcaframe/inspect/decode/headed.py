@@ -44,22 +44,27 @@ class Section:
     claim: Cqe | None
 
     def read(self) -> Reading | Failure:
-        if rows := hexes.offset_rows(self.text):
-            block = next(hexes.blocks(rows))
-            if self.phrase.heads == "wqe":
-                return self._wqe(block)
-            data = hexes.sound_bytes(block, self.family.cqe_size)
-            if self._is_cqe(data, is_intact=len(block[-1].data) == hexes.ROW):
-                return self._cqe(data, block)
-        for text in hexes.respellings(self.text):
+        rows = hexes.offset_rows(self.text)
+        before_rows = self.text[: rows[0].start] if rows else self.text
+        for text in hexes.respellings(before_rows):
             if reading := self._read_words(text):
                 return reading
-        return self._explain(next(hexes.blocks(rows)) if rows else hexes.dump_words(self.text))
+        if not rows:
+            return self._explain(hexes.mended_rows(self.text, hexes.word_runs(self.text)))
+        block = next(hexes.blocks(rows))
+        if self.phrase.heads == "wqe":
+            return self._wqe(block)
+        data = hexes.sound_bytes(block, self.family.cqe_size)
+        if self._is_cqe(data, is_intact=len(block[-1].data) == hexes.ROW):
+            return self._cqe(data, block)
+        return self._explain(block)
 
     def _read_words(self, text: bytes) -> Reading | Failure | None:
-        runs = hexes.word_runs(text)
+        if not (runs := hexes.word_runs(text)):
+            return None
         if self.phrase.heads == "wqe":
-            return self._wqe(hexes.mended_rows(text, runs)) if runs else None
+            rows = hexes.whole_rows(runs)
+            return self._wqe(rows) if rows else None
         size = self.family.cqe_size
         rows = hexes.whole_rows(runs)
         if self._is_cqe(data := hexes.joined(rows), is_intact=len(data) == size and len(rows) == len(runs)):

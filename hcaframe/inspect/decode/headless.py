@@ -1,5 +1,6 @@
 """Finds failed completions whose heading is lost, by the codes that every one of them holds."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate
@@ -13,6 +14,8 @@ from hcaframe.inspect.entries import Cqe, Wqe
 from hcaframe.inspect.family import Family
 
 _WORD = 4
+#: A dump is looked for among this many runs of words, which allows for one to a line and strays between them.
+_MOST_RUNS = 40
 
 
 def read_headless(
@@ -21,14 +24,10 @@ def read_headless(
     """The dumps in `text`, which holds no heading. `before` is what was read last."""
     if b"00000000" not in text and b" 00 00" not in text:
         return
-    ends = set()
-    for block in hexes.blocks(hexes.offset_rows(text)):
-        wqe = _blamed_wqe(block, families, before.entry) if isinstance(before, Reading) else None
-        entries = [wqe] if wqe else [found for family in families for found in _ring_entries(block, family)]
-        yield from entries
-        before = entries[-1] if entries else None
-        ends.add(block[-1].end)
-    yield from (found for found in _from_words(text, families) if found.end not in ends)
+    found = list(_from_offset_rows(text, families, before.entry if isinstance(before, Reading) else None))
+    ends = {item.end for item in found}  # words with offsets look like plain words too
+    yield from found
+    yield from (item for item in _from_words(text, families) if item.end not in ends)
 
 
 def identify(data: bytes, families: Sequence[Family]) -> list[Family]:
@@ -62,13 +61,15 @@ def _from_words(text: bytes, families: Sequence[Family]) -> Iterator[Reading | F
     candidates = sorted({end for family in families for end in _ends(data, family, _WORD)})
     if not candidates:
         return
-    sizes = accumulate(len(run.replace(b" ", b"")) // 2 for run in stretches[1::2])
-    run_ends = dict(zip(sizes, list(accumulate(map(len, stretches)))[1::2], strict=True))
+    sizes = list(accumulate(len(run.replace(b" ", b"")) // 2 for run in stretches[1::2]))
+    ends = list(accumulate(map(len, stretches)))[1::2]
     start = 0
     for candidate in candidates:
-        if (end := run_ends.get(candidate)) is None:
+        index = bisect_left(sizes, candidate)
+        if sizes[index] != candidate:
             continue
-        start = max(start, end - REACH)
+        earliest = ends[index - _MOST_RUNS] if index >= _MOST_RUNS else 0
+        start, end = max(start, earliest, ends[index] - REACH), ends[index]
         if found := _last_dump(text[start:end], families):
             yield found._replace(start=start + found.start, end=end)
         start = end
@@ -112,20 +113,36 @@ def _cut(start: int, end: int, family: Family, count: int) -> Failure:
     return Failure(start, end, "cut", reason)
 
 
-def _ring_entries(block: list[Piece], family: Family) -> Iterator[Reading | Failure]:
-    """The failed completions in a dump of one entry, or of a whole CQ."""
-    size = family.cqe_size
-    for index, last in enumerate(block):
-        base = (last.offset or 0) + hexes.ROW - size
-        if base % size or base < 0:
+def _from_offset_rows(text: bytes, families: Sequence[Family], before: Cqe | Wqe | None) -> Iterator[Reading | Failure]:
+    if not (rows := hexes.offset_rows(text)):
+        return
+    data = b"".join([row.data[: hexes.ROW].ljust(hexes.ROW, b"\0") for row in rows])
+    last_rows = {rows[end // hexes.ROW - 1].start for family in families for end in _ends(data, family, hexes.ROW)}
+    for block in hexes.blocks(rows) if last_rows or before else ():
+        if before and (wqe := _blamed_wqe(block, families, before)):
+            yield wqe
             continue
-        near = block[max(index + 1 - size // hexes.ROW, 0) : index + 1]
-        rows = [row._replace(offset=(row.offset or 0) - base) for row in near if (row.offset or 0) >= base]
-        data = hexes.sound_bytes(rows, size)
-        if identify(data, [family]):
-            yield Reading(rows[0].start, last.end, "", family.decode_cqe(data))
-        elif len(data) < size and identify(last.data[: hexes.ROW].rjust(size, b"\0"), [family]):
-            yield _cut(rows[0].start, last.end, family, len(hexes.joined(rows)))
+        before = None
+        for index in [index for index, row in enumerate(block) if row.start in last_rows]:
+            for found in filter(None, (_entry_ending_at(block, index, family) for family in families)):
+                before = found.entry if isinstance(found, Reading) else None
+                yield found
+
+
+def _entry_ending_at(block: list[Piece], index: int, family: Family) -> Reading | Failure | None:
+    """`block` is the dump of one entry, or of a whole CQ."""
+    last, size = block[index], family.cqe_size
+    base = (last.offset or 0) + hexes.ROW - size
+    if base % size or base < 0:
+        return None
+    near = block[max(index + 1 - size // hexes.ROW, 0) : index + 1]
+    rows = [row._replace(offset=(row.offset or 0) - base) for row in near if (row.offset or 0) >= base]
+    data = hexes.sound_bytes(rows, size)
+    if identify(data, [family]):
+        return Reading(rows[0].start, last.end, "", family.decode_cqe(data))
+    if len(data) < size and identify(last.data[: hexes.ROW].rjust(size, b"\0"), [family]):
+        return _cut(rows[0].start, last.end, family, len(hexes.joined(rows)))
+    return None
 
 
 def _blamed_wqe(block: list[Piece], families: Sequence[Family], cqe: Cqe | Wqe) -> Reading | None:

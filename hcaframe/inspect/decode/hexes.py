@@ -7,18 +7,25 @@ has been broken, the dump itself shows what its prefix is: the words that keep s
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 ROW = 16
 
-_WORD = rb"[0-9a-f]{8}"
-# Where line breaks were lost, two words touch. A colon marks an offset.
-WORD_RUN = re.compile(rb"([0-9a-f](?<![0-9a-z].)[0-9a-f]{7}(?: +%s(?:%s)?){0,256}(?![0-9a-f:]))" % (_WORD, _WORD))
-_OFFSET = rb"0000[0-9a-f]{3}0:"
-_BYTE_ROW = re.compile(rb"(%s)(?=\s)((?: +[0-9a-f]{2}(?:(?![0-9a-f:.])|(?=%s))){0,32})" % (_OFFSET, _OFFSET))
+_DIGIT = rb"[0-9a-f]"
+_WORD, _BYTE, _OFFSET = _DIGIT * 8, _DIGIT * 2, rb"0000[0-9a-f]{3}0:"
+# Each of the next two tries a clean row first, spelled out, which is several times quicker than its general form.
+# Where line breaks were lost, two words touch, or a byte touches the next offset. A colon marks an offset.
+WORD_RUN = re.compile(
+    rb"([0-9a-f](?<![0-9a-z].)%s(?:%s(?=\n)|(?: +%s(?:%s)?){0,256}(?![0-9a-f:])))"
+    % (_DIGIT * 7, (b" " + _WORD) * 3, _WORD, _WORD)
+)
+_BYTE_ROW = re.compile(
+    rb"(%s)(?=\s)(%s(?=\n)|(?: +%s(?:(?![0-9a-f:.])|(?=%s))){0,32})" % (_OFFSET, (b" " + _BYTE) * ROW, _BYTE, _OFFSET)
+)
 _BYTE_RUN = re.compile(rb"(?<![^\s>|:\]])(?<!\d:)[0-9a-f]{2}(?: +[0-9a-f]{2})*(?![0-9a-z:.,\]/-])")
 _NUMBERED_WORD = re.compile(
-    rb"(?<![0-9a-z:.,])([0-9a-f]?[048c])\](?=(?:\s+| *\n[^\n]{0,160}?\b)(%s)(?![0-9a-f]| +%s))" % (_WORD, _WORD)
+    rb"(?<![0-9a-z.,])(?<!\d:)([0-9a-f]?[048c])\](?=(?:\s+| *\n[^\n]{0,160}?\b)(%s)(?![0-9a-f]| +%s))" % (_WORD, _WORD)
 )
 _LINE_BREAK = re.compile(rb" *\n\s*+([^\n]*)")
 _REPEATED = re.compile(rb"repeated (\d) times: \[ *\Z")  # rsyslog folds equal rows
@@ -71,7 +78,8 @@ def word_runs(text: bytes) -> list[Piece]:
 
 
 def whole_rows(runs: list[Piece]) -> list[Piece]:
-    return [run for run in runs if len(run.data) % ROW == 0]
+    """The rows among `runs` up to the first that is broken. Lone words are passed over."""
+    return list(takewhile(lambda run: len(run.data) % ROW == 0, (run for run in runs if len(run.data) > 4)))
 
 
 def mended_rows(text: bytes, runs: list[Piece]) -> list[Piece]:
@@ -94,10 +102,6 @@ def mended_rows(text: bytes, runs: list[Piece]) -> list[Piece]:
             kept.append(run)
             size += len(run.data)
     return kept
-
-
-def dump_words(text: bytes) -> list[Piece]:
-    return mended_rows(text, word_runs(text))
 
 
 def is_set_apart(text: bytes, before: Piece, pieces: list[Piece]) -> bool:

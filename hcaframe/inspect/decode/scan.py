@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import BinaryIO
 
+from hcaframe.inspect.decode.echoes import without_echoes
 from hcaframe.inspect.decode.findings import Finding, Problem
 from hcaframe.inspect.decode.headed import Failure, Reading, Section, untangle
 from hcaframe.inspect.decode.headless import read_headless
 from hcaframe.inspect.decode.log import REACH, Page, pages, unfolded
 from hcaframe.inspect.decode.summaries import SUMMARIES
-from hcaframe.inspect.entries import Cqe
 from hcaframe.inspect.family import Family
 
 #: Text up to this size may have been copied from a terminal.
 _LONGEST_PASTE = 1 << 16
 #: How many processes may print their dumps through one another.
 _MOST_TANGLED = 16
-#: A line counts as the echo of a dump that is at most this many dumps, and this many lines, before it.
-_ECHO_DUMPS, _ECHO_LINES = 64, 500
 
 
 def scan(log: BinaryIO, families: Sequence[Family], start: bytes = b"") -> Iterator[Finding | Problem]:
     """Everything in `log`, in its order; `start` is what has been read of it. Memory does not grow with the log."""
     heading_printers = {phrase.printer for family in families for phrase in family.phrases if phrase.heads}
-    return _without_echoes(_scan(pages(log, start), families), heading_printers)
+    return without_echoes(_scan(pages(log, start), families), heading_printers)
 
 
 def _scan(log: Iterable[Page], families: Sequence[Family]) -> Iterator[Finding | Problem]:
@@ -93,33 +90,3 @@ def _dumps(text: bytes, families: Sequence[Family]) -> Iterator[Reading | Failur
         yield from entries
         position = entries[-1].end
         index += count
-
-
-def _without_echoes(items: Iterable[Finding | Problem], heading_printers: set[str]) -> Iterator[Finding | Problem]:
-    """Drop each line that only repeats a dump nearby: a library dumps the CQE, and then its caller complains too."""
-    # For each recent dump, the printers that have spoken of it.
-    recent: deque[tuple[int, Cqe, set[str]]] = deque(maxlen=_ECHO_DUMPS)
-    held: Finding | None = None  # a line may also come just before its dump
-
-    def is_echo(line: Finding, cqe: Cqe) -> bool:
-        for at, dumped, printers in recent:
-            if line.printer not in printers and abs(line.line - at) <= _ECHO_LINES and cqe.agrees_with(dumped):
-                printers.add(line.printer)
-                return True
-        return False
-
-    for item in items:
-        cqe = item.entry if isinstance(item, Finding) and isinstance(item.entry, Cqe) else None
-        is_line = isinstance(item, Finding) and cqe is not None and cqe.data is None
-        if isinstance(item, Finding) and cqe:
-            if is_line and is_echo(item, cqe):
-                continue
-            if not is_line or item.printer in heading_printers:
-                recent.appendleft((item.line, cqe, {item.printer} if is_line else set()))
-        if held and isinstance(held.entry, Cqe) and (is_line or not is_echo(held, held.entry)):
-            yield held
-        held = item if is_line and isinstance(item, Finding) else None
-        if not is_line:
-            yield item
-    if held:
-        yield held

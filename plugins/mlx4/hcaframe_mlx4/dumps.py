@@ -70,7 +70,7 @@ class Mlx4Family(Family):
         ),
         Phrase(
             "mlx4_en",
-            "cqe error - vendor syndrome: 0x{vendor_syndrome:x} syndrome: 0x{syndrome:x}",
+            "vendor syndrome: 0x{vendor_syndrome:x} syndrome: 0x{syndrome:x}",
             read=_ethernet_error,
         ),
     )

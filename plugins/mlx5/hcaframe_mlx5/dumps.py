@@ -85,7 +85,7 @@ _PHRASES = (
     ),
     Phrase("mlx5e", r"wqe dump: wq size", heads="wqe", qp_type=QPType.RAW_PACKET),
     Phrase("DPDK", "mlx5 error cqe:", heads="cqe"),
-    Phrase("mlx5_ib", r"cqe on cqn \w+:..." + _SYNDROMES, read=_claim),
+    Phrase("mlx5_ib", r"cqn \w+:..." + _SYNDROMES, read=_claim),
     Phrase("UCX", _UCX_SYNDROMES + rf" hw_synd \d+/{{hw_syndrome:d}}\)(?:...{_UCX_WQE})?", read=_claim),
     Phrase("UCX", rf"error on (?:\S+ )?{_UCX_WQE}:...\({_UCX_SYNDROMES}\)", read=_claim),
 )

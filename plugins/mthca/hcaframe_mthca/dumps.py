@@ -78,7 +78,9 @@ class MthcaFamily(Family):
         """The link in the slot before holds this WQE's opcode, fence and size."""
         before = (slot - 1) % ring.slots * ring.stride
         link = Link.unpack(ring.view[before : before + Link.size])
-        if link.next_size and wqe.queue != "srq":
+        if wqe.queue != "srq":
+            if not link.next_size:
+                raise FieldError("the link that described it is gone")
             wqe.size = link.next_size * UNIT
             if wqe.queue == "send":
                 wqe.opcode = OPCODES.get(link.next_opcode)

@@ -78,8 +78,8 @@ def locate(family: Family, stage: Stage, name: str, offset: int) -> tuple[str, i
     for placed in survey(family, stage.queues[name], **context).placed:
         if (slot - placed.slot) % ring.slots < placed.slots:
             what = "padding" if placed.wr_id is None else f"wr_id {placed.wr_id}"
-            return f"{what} in slot {placed.slot}", placed.slot * ring.stride, _parts(placed.wqe)
-    return f"free slot {slot}", start, _parts(_read_free_slot(family, ring, slot, context))
+            return f"{what} in slot {placed.slot}", placed.slot * ring.stride, _parts(family, placed.wqe)
+    return f"free slot {slot}", start, _parts(family, _read_free_slot(family, ring, slot, context))
 
 
 def _read_free_slot(family: Family, ring: Ring, slot: int, context: dict[str, Any]) -> Wqe:
@@ -89,9 +89,13 @@ def _read_free_slot(family: Family, ring: Ring, slot: int, context: dict[str, An
     return wqe
 
 
-def _parts(wqe: Wqe) -> list[Part]:
+def _parts(family: Family, wqe: Wqe) -> list[Part]:
     """A WQE's parts, and what the rest of its slots holds. Where they overlap, the later one counts."""
     data = wqe.data
+    if not wqe.parts:
+        # Nothing in the ring describes this slot any more, so read it as a plain send or receive.
+        with suppress(FieldError):
+            (family.read_send if wqe.queue == "send" else family.read_receive)(wqe)
     if wqe.queue != "send":
         spare = range(wqe.at, len(data) - DataSegment.size + 1, DataSegment.size)
         return wqe.parts + [part for at in spare for part in as_part(DataSegment, at)]

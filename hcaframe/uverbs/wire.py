@@ -320,10 +320,7 @@ class QueryQpResponse(CStruct):
     reserved: Annotated[bytes, "5s"]
 
 
-class CreateAh(CStruct):
-    user_handle: u64
-    pd_handle: u32
-    reserved: u32
+class AddressVector(CStruct):
     dgid: bytes16
     flow_label: u32
     sgid_index: u8
@@ -336,7 +333,14 @@ class CreateAh(CStruct):
     static_rate: u8
     is_global: u8
     port_num: u8
-    attr_reserved: u8
+    reserved: u8
+
+
+class CreateAh(CStruct):
+    user_handle: u64
+    pd_handle: u32
+    reserved: u32
+    attr: AddressVector
 
 
 class Membership(CStruct):

@@ -27,11 +27,11 @@ _SIGNS = {
     "libfabric-bin": "fi_pingpong",
     "libibverbs-dev": "/usr/include/infiniband/mlx5dv.h",
     "librdmacm-dev": "/usr/include/rdma/rdma_cma.h",
-    "rdmacm-utils": "rping",
-    "ucx-utils": "ucx_perftest",
     "perftest": "ib_write_bw",
     "python3-pyverbs": SUITE / "run_tests.py",
+    "rdmacm-utils": "rping",
     "strace": "strace",
+    "ucx-utils": "ucx_perftest",
 }
 
 

@@ -80,7 +80,7 @@ def test_a_handwritten_wqe(run, handwritten):
     assert run([handwritten]).stdout == "the target holds: written by hand\n"
 
 
-@pytest.mark.parametrize(("mistake", "rule"), [("wrong-index", "mlx5.wqe-index"), ("wrong-record", "doorbell.record")])
+@pytest.mark.parametrize(("mistake", "rule"), [("wrong-index", "mlx5.wqe_index"), ("wrong-record", "doorbell.record")])
 def test_a_mistake_in_a_handwritten_wqe_is_named(cli, handwritten, mistake, rule):
     result = cli("run", "--driver=connectx5", handwritten, mistake)
     assert result.returncode == 1

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from hcaframe.uverbs.cstruct import CStruct, bytes8, bytes16, s32, u8, u16, u32, u64
+from hcaframe.uverbs.wire import AddressVector as AddressVector
 from hcaframe.uverbs.wire import Cap
 
 #: A `sockaddr_in6`, or a `sockaddr_in` and padding.
@@ -97,22 +98,6 @@ class RouteResponse(CStruct):
     num_paths: u32
     port_num: u8
     reserved: Annotated[bytes, "3s"]
-
-
-class AddressVector(CStruct):
-    dgid: bytes16
-    flow_label: u32
-    sgid_index: u8
-    hop_limit: u8
-    traffic_class: u8
-    grh_reserved: u8
-    dlid: u16
-    sl: u8
-    src_path_bits: u8
-    static_rate: u8
-    is_global: u8
-    port_num: u8
-    reserved: u8
 
 
 class ConnParam(CStruct):

@@ -3,7 +3,12 @@
 import errno
 import socket
 
+from hcaframe.engine.context import AHContext
+from hcaframe.engine.ethernet import Flow, IndirectionTable
+from hcaframe.engine.keys import PDContext, Region
 from hcaframe.engine.port import Port
+from hcaframe.engine.resource import Resource
+from hcaframe.engine.windows import MemoryWindow
 from hcaframe.errors import invalid, require_range
 from hcaframe.uverbs import sysfs, wire
 from hcaframe.uverbs.commands import COMMANDS
@@ -12,13 +17,20 @@ from hcaframe.uverbs.linux.syscalls import error
 from hcaframe.uverbs.transport import Ioctl
 
 _DEVICE, _PD, _CQ, _QP, _SRQ, _AH, _MR, _MW, _FLOW, _XRCD, _TABLE, _WQ = 0, 1, *range(3, 13)
-_FIRST_VENDOR_ID = 0x1000
 #: libibverbs sends a command instead when these are refused with EPROTONOSUPPORT.
 _HAVE_COMMANDS = {
     *((_DEVICE, method) for method in (2, 3)),
     *((kind, method) for kind in (_CQ, _QP, _SRQ, _WQ) for method in (0, 1)),
-    *((kind, 0) for kind in (_PD, _AH, _MW, _FLOW, _XRCD, _TABLE)),
-    (_MR, 1),
+    (_XRCD, 0),
+}
+#: Providers call these while they clean up after a failure, and a refusal would overwrite that failure's errno.
+_DESTROYS: dict[tuple[int, int], type[Resource]] = {
+    (_PD, 0): PDContext,
+    (_AH, 0): AHContext,
+    (_MR, 1): Region,
+    (_MW, 0): MemoryWindow,
+    (_FLOW, 0): Flow,
+    (_TABLE, 0): IndirectionTable,
 }
 
 
@@ -26,7 +38,9 @@ def serve(device: OpenDevice, ioctl: Ioctl) -> None:
     key = ioctl.object_id, ioctl.method_id
     if key in _HAVE_COMMANDS:
         raise error(errno.EPROTONOSUPPORT)
-    if key in _METHODS:
+    if key in _DESTROYS:
+        device.destroy(_DESTROYS[key], ioctl.number(0))
+    elif key in _METHODS:
         _METHODS[key](device, ioctl)
     else:
         device.provider.ioctl(ioctl)

@@ -102,7 +102,7 @@ def detach_mcast(device: OpenDevice, command: wire.Membership, _request: Request
 
 
 def create_ah(device: OpenDevice, command: wire.CreateAh, request: Request) -> wire.Handle:
-    ah = device.context.create_ah(device.get(PDContext, command.pd_handle), _address(command))
+    ah = device.context.create_ah(device.get(PDContext, command.pd_handle), _address(command.attr))
     request.vendor_response = device.provider.create_ah(ah.attr)
     return wire.Handle(handle=device.add(ah))
 
@@ -115,7 +115,7 @@ def _granted(qp: QPContext) -> wire.Cap:
     return wire.Cap(**asdict(qp.layout.cap))
 
 
-def _address(path: wire.Path | wire.CreateAh) -> AHAttr:
+def _address(path: wire.Path | wire.AddressVector) -> AHAttr:
     path.flow_label &= 0xFFFFF  # Drivers cut it too, and UCX passes all ones.
     route: dict[str, Any] = {"grh": GlobalRoute(**_pick(path, _ROUTE_FIELDS))} if path.is_global else {}
     return AHAttr(**_pick(path, _LOCAL_FIELDS), **route)

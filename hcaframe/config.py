@@ -103,7 +103,7 @@ class Config:
 
     def _select(self, variant: Variant, registry: Registry, *stronger: tuple[str, Mapping[str, object]]) -> Selection:
         sources: list[tuple[str, Mapping[str, object]]] = []
-        if registry.find(self.driver or DEFAULT_DRIVER) is variant:
+        if self.options and _resolve(registry, self.driver or DEFAULT_DRIVER, f"{self.path}: driver: ") is variant:
             sources.append((f"{self.path}: [options]: ", self.options))
         for name, settings in self.driver_options.items():
             origin = f"{self.path}: [options.{name}]: "

@@ -19,7 +19,7 @@ from hcaframe.engine.resource import Numbers
 from hcaframe.engine.schedule import Schedule
 from hcaframe.engine.wire import Tap, Wire
 from hcaframe.errors import invalid, require_range
-from hcaframe.rules import log
+from hcaframe.rules import Violations, log
 
 if TYPE_CHECKING:
     from hcaframe.engine.hca import Hca
@@ -48,6 +48,8 @@ class Fabric:
         self.wire = Wire(self)
         self.taps: list[Tap] = []
         self.hcas: list[Hca] = []
+        #: The violations of each device by its name, kept after the device closes.
+        self.violations: dict[str, Violations] = {}
         #: How many messages have been sent, retries included.
         self.messages = 0
         # Shared by all devices, so that a number used on the wrong one is an error and not a coincidence.

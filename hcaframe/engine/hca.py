@@ -31,7 +31,7 @@ class Hca:
         self.options = options
         self.adapter_class = adapter
         self.name = fabric.name_device(profile.name_prefix)
-        self.violations = Violations()
+        self.violations = fabric.violations[self.name] = Violations()
         self.is_closed = False
         self.is_fatal = False
         self.contexts: list[Context] = []

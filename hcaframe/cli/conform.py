@@ -22,6 +22,7 @@ from hcaframe.registry import installed
 @json_option
 @click.option("--junit-xml", "--junitxml", "--junit", "junit", metavar="FILE", help="Also write JUnit XML.")
 @click.option("--first-failure", is_flag=True, help="Leave each variant at its first failure.")
+@click.option("-k", "keywords", default="", metavar="EXPRESSION", help="Run only the tests that match, as in pytest.")
 @click.argument("pytest_args", nargs=-1, type=click.UNPROCESSED)
 def command(
     drivers: tuple[str, ...],
@@ -30,16 +31,17 @@ def command(
     as_json: bool,
     junit: str | None,
     first_failure: bool,
+    keywords: str,
     pytest_args: tuple[str, ...],
 ) -> None:
     """Run the conformance kit, and exit 1 on a failure.
 
-    Other arguments go to pytest, such as `-k atomic`. Put those that hold the letter h or o after `--`.
+    Other arguments go to pytest, as does everything after `--`.
     """
     from pytest import ExitCode  # noqa: PT013
     from rich.console import Console
 
-    from hcaframe.conformance.report import print_results, progress
+    from hcaframe.conformance.report import Progress, print_results
     from hcaframe.conformance.runner import Tally, run_kit
 
     registry = installed()
@@ -53,16 +55,18 @@ def command(
     if junit:
         _create(junit)
         arguments.append(f"--junit-xml={junit}")
-    with progress(Console(file=sys.stderr)) as on_progress, redirect_stdout(sys.stderr if as_json else sys.stdout):
-        tally = Tally(on_progress)
-        status = run_kit([*arguments, *pytest_args], tally)
+    tally = Tally()
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        status = run_kit([*arguments, "-k", keywords, *pytest_args], tally, Progress(Console(file=sys.stderr)))
+    if status == ExitCode.NO_TESTS_COLLECTED:
+        raise HcaError("no test matches the arguments")
+    if status == ExitCode.USAGE_ERROR:
+        sys.exit(2)
     if as_json:
         click.echo(json.dumps({name: tally.totals(name) for name in variants}, indent=2))
     elif tally.areas:
         print_results(Console(), tally)
-    if status == ExitCode.NO_TESTS_COLLECTED:
-        raise HcaError("no test matches the arguments")
-    sys.exit(2 if status == ExitCode.USAGE_ERROR else min(status, 1))
+    sys.exit(min(status, 1))
 
 
 def _create(path: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import pytest
@@ -22,7 +23,9 @@ from hcaframe.api import (
     bring_up,
     open_device,
 )
+from hcaframe.config import Selection
 from hcaframe.conformance.side import Side
+from hcaframe.pytest_plugin.referee import violations_on
 
 
 @frozen(eq=False)
@@ -33,9 +36,13 @@ class Subject:
     config: Config
     options: Mapping[str, object]
 
-    @property
+    @cached_property
+    def selection(self) -> Selection:
+        return self.config.select(self.variant, self.options)
+
+    @cached_property
     def profile(self) -> Profile:
-        return self.config.select(self.variant, self.options).profile
+        return self.selection.profile
 
     @property
     def link_layer(self) -> str:
@@ -62,14 +69,20 @@ class Bench:
         self.subject = subject
         self.qp_type = qp_type
         self.fabric = Fabric(seed)
-        #: The violations that `broke` has not accounted for.
-        self.violations: list[Violation] = []
+        vars(self.fabric).setdefault("violations", {})  # interim
+
+    @property
+    def violations(self) -> list[Violation]:
+        """Those that `broke` has not accounted for."""
+        return violations_on(self.fabric)
 
     def open(self, subject: Subject | None = None) -> Device:
         subject = subject or self.subject
         options: Mapping[str, Any] = subject.options
         device = open_device(subject.variant, fabric=self.fabric, config=subject.config, **options)
-        device.violations.listeners.append(self.violations.append)
+        # The kit shows violations itself, and one that has a listener is not logged as well.
+        device.violations.listeners.append(lambda violation: None)
+        self.fabric.violations[device.name] = device.violations  # interim
         return device
 
     def side(
@@ -105,11 +118,9 @@ class Bench:
     def broke(self, *rule_ids: str) -> None:
         """The test has broken these rules on purpose. They, and no others, must have been reported."""
         self.fabric.advance()
-        assert {violation.id for violation in self.violations} == set(rule_ids), self.describe_violations()
-        self.violations.clear()
-
-    def describe_violations(self) -> str:
-        return "\n".join(map(str, self.violations[:3])) or "no violation was reported"
+        assert {violation.id for violation in self.violations} == set(rule_ids), "other rules were reported"
+        for violations in self.fabric.violations.values():
+            violations.clear()
 
 
 def join(a: Side, b: Side, state: QPState = QPState.RTS, **attributes: Any) -> tuple[Side, Side]:

@@ -3,43 +3,63 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator, Sequence
 
+import pytest
+import rich.progress
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Table
 from rich.text import Text
 
-from hcaframe.conformance.runner import OUTCOMES, Tally
+from hcaframe.conformance.runner import OUTCOMES, Tally, labels_of
 from hcaframe.errors import printable
 
 _AREA_WIDTH = 18
 
 
-@contextmanager
-def progress(console: Console) -> Iterator[Callable[[str, int, int], None]]:
-    """A bar on a terminal; elsewhere, a line as each variant starts."""
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
-    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False, redirect_stderr=False)
-    task = bar.add_task("")
-    started: set[str] = set()
+class Progress:
+    """A pytest plugin that replaces its dots: with a bar on a terminal, and elsewhere a line as each variant starts."""
 
-    def advance(variant: str, done: int, total: int) -> None:
-        if console.is_terminal:
-            bar.update(task, description=printable(variant), completed=done, total=total or None)
-            # It must be gone before pytest prints the failures.
-            bar.stop() if done == total else bar.start()
-        elif variant not in started:
-            started.add(variant)
-            console.print(Text(f"testing {printable(variant)}"))
+    def __init__(self, console: Console) -> None:
+        columns = rich.progress.TextColumn("{task.description}", markup=False), rich.progress.BarColumn()
+        self._console = console
+        self._bar = rich.progress.Progress(
+            *columns, console=console, transient=True, redirect_stdout=False, redirect_stderr=False
+        )
+        self._task = self._bar.add_task("", total=None)
+        self._started: set[str] = set()
+        self._is_wanted = False
 
-    try:
-        yield advance
-    finally:
-        if bar.live.is_started:
-            bar.stop()
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        self._is_wanted = config.option.verbose <= 0
+        config.option.verbose = config.option.verbose or -1
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self._bar.update(self._task, total=len(session.items))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_report_teststatus(self) -> Generator[None, tuple[str, str, str], tuple[str, str, str]]:
+        category, letter, word = yield
+        return category, "" if self._is_wanted else letter, word
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if not self._is_wanted or report.when != "teardown":
+            return
+        variant = printable(labels_of(report)["variant"])
+        if self._console.is_terminal:
+            self._bar.update(self._task, description=variant, advance=1)
+            self._bar.start()
+        elif variant not in self._started:
+            self._started.add(variant)
+            self._console.print(Text(f"testing {variant}"))
+
+    def pytest_sessionfinish(self) -> None:
+        self._bar.live.stop()
+
+    # The debugger needs the terminal.
+    pytest_enter_pdb = pytest_sessionfinish
 
 
 def print_results(console: Console, tally: Tally) -> None:

@@ -9,7 +9,7 @@ from errno import errorcode
 from functools import cached_property, partial
 from itertools import count
 from random import Random
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pytest
 from attrs import evolve
@@ -100,6 +100,10 @@ class Buffer(bytearray):
     #: The bytes of a receive that go before the message.
     headroom = 0
 
+    if TYPE_CHECKING:
+        # mypy knows that a bytearray can equal bytes, but not that a subclass can.
+        def __eq__(self, other: object) -> bool: ...
+
     @property
     def payload(self) -> bytes:
         return bytes(self[self.headroom :])
@@ -117,6 +121,10 @@ class Buffer(bytearray):
     def at(self, offset: int = 0) -> dict[str, Any]:
         """The fields of a request that reach this buffer from the other side."""
         return {"remote_addr": self.mr.addr + offset, "rkey": self.mr.rkey}
+
+
+def payloads(*buffers: Buffer) -> list[bytes]:
+    return [buffer.payload for buffer in buffers]
 
 
 class Side:

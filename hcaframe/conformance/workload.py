@@ -32,7 +32,9 @@ class _End:
 
     def entries(self, at: int, length: int, random: Random) -> list[SGE]:
         cut = random.randrange(length)
-        return [self.memory.sge(low, high - low) for low, high in ((at, at + cut), (at + cut, at + length)) if high > low]
+        return [
+            self.memory.sge(low, high - low) for low, high in ((at, at + cut), (at + cut, at + length)) if high > low
+        ]
 
 
 def check_workload(bench: Bench, partner: Subject, seed: int = 0) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator
-from functools import cache
 
 import pytest
 
@@ -12,6 +11,7 @@ pytest.register_assert_rewrite(*(f"hcaframe.conformance.{name}" for name in ("be
 from hcaframe.api import Capability, Config, Device, Fabric, QPType, installed, load_config  # noqa: E402
 from hcaframe.conformance.bench import Bench, Subject  # noqa: E402
 from hcaframe.conformance.side import Side  # noqa: E402
+from hcaframe.pytest_plugin.referee import describe  # noqa: E402
 
 _SUBJECTS = pytest.StashKey[list[Subject]]()
 _TEST_NAMES = pytest.StashKey[set[str]]()
@@ -41,22 +41,23 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Function]) -> None:
-    config.stash[_TEST_NAMES] = {item.originalname for item in items}
+    config.stash[_TEST_NAMES] = {name for item in items for name in _names_of(item)}
     items.sort(key=lambda item: config.stash[_SUBJECTS].index(_subject_of(item)))
     for item in items:
         subject = _subject_of(item)
         area = item.path.stem.removeprefix("test_").replace("_", " ")
         item.user_properties += [("variant", subject.variant.name), ("area", area), ("source", item.function.__doc__)]
-        if reason := _reason_to_skip(item, _capabilities(subject)):
+        if reason := _reason_to_skip(item, subject.profile.capabilities):
             item.add_marker(pytest.mark.skip(reason=reason))
-        elif reason := subject.variant.expected_failures.get(item.originalname):
-            item.add_marker(pytest.mark.xfail(reason=reason, strict=True))
+        expected_failures = subject.selection.expected_failures
+        for name in _names_of(item) & expected_failures.keys():
+            item.add_marker(pytest.mark.xfail(reason=expected_failures[name], strict=True))
 
 
-def pytest_runtest_protocol(item: pytest.Function) -> bool | None:
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Function) -> None:
     if item.config.option.kit_first_failure and _subject_of(item) in item.config.stash[_FAILED]:
-        return True
-    return None
+        pytest.skip("comes after the first failure")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -67,7 +68,7 @@ def pytest_runtest_call(item: pytest.Function) -> Generator[None]:
         yield
         bench.fabric.advance()
     finally:
-        item.add_report_section("call", "violations", bench.describe_violations() if bench.violations else "")
+        item.add_report_section("call", "violations", describe(bench.violations))
     if bench.violations:
         pytest.fail(f"the adapter reported {bench.violations[0].id}", pytrace=False)
 
@@ -97,6 +98,9 @@ def seed() -> int | None:
 def bench(request: pytest.FixtureRequest, subject: Subject, qp_type: QPType, seed: int | None) -> Iterator[Bench]:
     if mark := request.node.get_closest_marker("link_layer"):
         subject = subject.on(*mark.args)
+        # What a variant claims may depend on its link layer.
+        if reason := _reason_to_skip(request.node, subject.profile.capabilities):
+            pytest.skip(reason)
     bench = Bench(subject, qp_type, seed)
     with bench.fabric:
         yield bench
@@ -135,9 +139,10 @@ def _subject_of(item: pytest.Function) -> Subject:
     return subject
 
 
-@cache
-def _capabilities(subject: Subject) -> Capability:
-    return subject.profile.capabilities
+def _names_of(item: pytest.Function) -> set[str]:
+    """The name of the test, and that of this case of it on any variant."""
+    case = item.callspec.id.removeprefix(_subject_of(item).variant.name).removeprefix("-")
+    return {item.originalname, f"{item.originalname}[{case}]"} if case else {item.originalname}
 
 
 def _reason_to_skip(item: pytest.Item, claimed: Capability) -> str | None:

@@ -50,8 +50,8 @@ def test_the_workload_matches_the_model_between_two_variants(bench: Bench, partn
 @with_every_partner
 def test_datagrams_cross_between_two_variants(bench: Bench, partner: Subject) -> None:
     """ibv_poll_cq(3), src_qp."""
-    if Capability.UD not in partner.profile.capabilities:
-        pytest.skip("needs a partner with UD")
+    if Capability.UD not in bench.subject.profile.capabilities & partner.profile.capabilities:
+        pytest.skip("needs UD at both ends")
     for side in bench.link(partner=partner):
         wc = side.exchange(imm_data=0xC0DE)
         assert (wc.src_qp, wc.imm_data) == (side.qp.qp_num, 0xC0DE)

@@ -8,7 +8,7 @@ from attrs import evolve
 from hcaframe import DEFAULT_QKEY, AHAttr, Opcode, QPCap, WCFlags, WCStatus, bring_up, path_to
 from hcaframe.conformance.bench import Bench, join
 from hcaframe.conformance.marks import RC, UD, linked, on_infiniband, over
-from hcaframe.conformance.side import GRH_SIZE, Side, drain, outcomes, pattern, refused, successes
+from hcaframe.conformance.side import GRH_SIZE, Side, drain, outcomes, pattern, payloads, refused, successes
 
 pytestmark = over(UD)
 
@@ -141,7 +141,7 @@ def test_each_request_of_a_list_goes_to_its_own_address(bench: Bench, a: Side, b
     requests = [a.request(Opcode.SEND, a.buffer(data), **to) for data, to in ((b"1", {}), (b"2", to_c), (b"3", {}))]
     a.qp.post_send(requests)
     assert outcomes(a.send_cq) == successes(1, 2, 3)
-    assert [target.payload for target in targets] == [b"1", b"2", b"3"]
+    assert payloads(*targets) == [b"1", b"2", b"3"]
 
 
 def test_a_new_address_handle_is_not_mistaken_for_a_destroyed_one(bench: Bench, a: Side, b: Side) -> None:

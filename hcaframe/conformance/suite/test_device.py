@@ -5,7 +5,7 @@ from errno import EBADF, EBUSY, EFAULT, EINVAL
 from attrs import astuple
 
 from hcaframe import Device, Fabric, PortState, QPCap, path_to
-from hcaframe.conformance.bench import Bench, join
+from hcaframe.conformance.bench import Bench, Subject, join
 from hcaframe.conformance.marks import RC, UC, UD, over
 from hcaframe.conformance.side import Side, drain, pattern, refused
 
@@ -160,6 +160,6 @@ def test_a_driver_frees_the_memory_of_a_destroyed_qp(a: Side) -> None:
         a.device.memory.window(ring.addr, ring.size)
 
 
-def test_expected_failures_name_tests_of_the_kit(device: Device, test_names: set[str]) -> None:
+def test_expected_failures_name_tests_of_the_kit(subject: Subject, test_names: set[str]) -> None:
     """Hook offer_variants."""
-    assert device.variant.expected_failures.keys() <= test_names
+    assert subject.selection.expected_failures.keys() <= test_names

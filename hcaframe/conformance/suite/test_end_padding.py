@@ -13,6 +13,14 @@ def written(target: Buffer) -> int:
     return len(target.rstrip(BLANK))
 
 
+def written_by_a_send(a: Side, length: int, offset: int = 0) -> int:
+    target = a.peer.buffer(512)
+    a.peer.post_recv(target.sge(offset))
+    a.send(a.buffer(pattern(length)))
+    a.peer.received()
+    return written(target)
+
+
 def test_the_device_advertises_it(device: Device) -> None:
     """ibv_query_device_ex(3), IBV_DEVICE_PCI_WRITE_END_PADDING."""
     assert device.profile.device_cap_flags & 1 << 36
@@ -30,31 +38,21 @@ def test_a_receive_is_padded_to_the_cache_line_and_the_length_is_not(a: Side, b:
     assert 0 not in target[200:256]
 
 
-def test_without_the_flag_nothing_is_padded(a: Side, b: Side) -> None:
+def test_without_the_flag_nothing_is_padded(a: Side) -> None:
     """ibv_create_qp_ex(3), IBV_QP_CREATE_PCI_WRITE_END_PADDING."""
-    target = b.receive(512)
-    a.send(a.buffer(pattern(200)))
-    b.received()
-    assert written(target) == 200
+    assert written_by_a_send(a, 200) == 200
 
 
 @padded
-def test_a_message_that_ends_on_a_line_is_not_padded(a: Side, b: Side) -> None:
+def test_a_message_that_ends_on_a_line_is_not_padded(a: Side) -> None:
     """ibv_query_device_ex(3), IBV_DEVICE_PCI_WRITE_END_PADDING."""
-    target = b.receive(512)
-    a.send(a.buffer(pattern(256)))
-    b.received()
-    assert written(target) == 256
+    assert written_by_a_send(a, 256) == 256
 
 
 @padded
-def test_the_line_is_reckoned_by_address(a: Side, b: Side) -> None:
+def test_the_line_is_reckoned_by_address(a: Side) -> None:
     """ibv_query_device_ex(3), IBV_DEVICE_PCI_WRITE_END_PADDING."""
-    target = b.buffer(512)
-    b.post_recv(target.sge(70))
-    a.send(a.buffer(pattern(128)))
-    b.received()
-    assert written(target) == 256
+    assert written_by_a_send(a, 128, offset=70) == 256
 
 
 @padded
@@ -82,8 +80,4 @@ def test_an_rdma_write_is_not_padded(a: Side, b: Side) -> None:
 def test_on_an_srq_only_the_qp_that_asked_is_padded(a: Side, b: Side) -> None:
     """ibv_create_qp_ex(3), IBV_QP_CREATE_PCI_WRITE_END_PADDING."""
     other, _ = join(a.sibling(), b.sibling(create_flags=QPCreateFlags.PCI_WRITE_END_PADDING))
-    targets = b.receive(512), b.receive(512)
-    for sender in (a, other):
-        sender.send(a.buffer(pattern(200)))
-        b.received()
-    assert [written(target) for target in targets] == [200, 256]
+    assert [written_by_a_send(sender, 200) for sender in (a, other)] == [200, 256]

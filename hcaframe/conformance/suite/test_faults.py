@@ -6,7 +6,7 @@ import pytest
 
 from hcaframe import Capability, EventType, Fabric, Opcode, PortState, WCStatus, connect
 from hcaframe.conformance.marks import requires
-from hcaframe.conformance.side import BLANK, Side, flushes, outcomes, refused, successes
+from hcaframe.conformance.side import BLANK, Side, flushes, outcomes, payloads, refused, successes
 
 STATUSES = [
     WCStatus[name]
@@ -34,7 +34,7 @@ def test_rc_delivers_once_whatever_happens_to_one_message(a: Side, b: Side, fabr
     targets = b.receive(4), b.receive(4)
     a.send(a.buffer(b"once"))
     assert outcomes(a.send_cq) + outcomes(b.recv_cq) == successes(1, 101)
-    assert targets == (b"once", BLANK * 4)
+    assert payloads(*targets) == [b"once", BLANK * 4]
     assert fault.fired == 1
 
 
@@ -55,7 +55,7 @@ def test_a_delayed_message_keeps_its_place(a: Side, b: Side, fabric: Fabric) -> 
     a.send(a.buffer(b"1"))
     a.send(a.buffer(b"2"))
     assert outcomes(b.recv_cq) == successes(101, 102)
-    assert targets == [b"1", b"2", BLANK]
+    assert payloads(*targets) == [b"1", b"2", BLANK]
 
 
 def test_an_outage_within_the_retries_goes_unnoticed(a: Side, b: Side, fabric: Fabric) -> None:

@@ -173,14 +173,16 @@ def test_an_rkey_holds_only_in_the_pd_of_the_responder(bench: Bench, a: Side, b:
 @each_remote_opcode
 def test_a_remote_request_may_not_pass_the_end_of_the_region(bench: Bench, a: Side, b: Side, opcode: Opcode) -> None:
     """Rule remote.bounds."""
-    access_fails(a, opcode, target := b.buffer(63), **target.at(56))
+    target = b.buffer(63)
+    access_fails(a, opcode, target, **target.at(56))
     bench.broke("remote.bounds")
 
 
 @each_remote_opcode
 def test_a_remote_request_may_not_start_before_the_region(bench: Bench, a: Side, b: Side, opcode: Opcode) -> None:
     """Rule remote.bounds."""
-    access_fails(a, opcode, target := b.buffer(), **target.at(-8))
+    target = b.buffer()
+    access_fails(a, opcode, target, **target.at(-8))
     bench.broke("remote.bounds")
 
 

@@ -2,7 +2,7 @@
 
 from hcaframe import Opcode, QPCap, WCFlags, WCOpcode
 from hcaframe.conformance.marks import RC, UC, linked, over
-from hcaframe.conformance.side import BLANK, FULL_ACCESS, Side, drain, outcomes, pattern, successes
+from hcaframe.conformance.side import BLANK, FULL_ACCESS, Side, drain, outcomes, pattern, payloads, successes
 
 connected = over(RC, UC)
 with_three_entries = linked(cap=QPCap(max_send_sge=3))
@@ -100,13 +100,13 @@ def test_later_writes_overwrite_earlier_ones(a: Side, b: Side) -> None:
 
 def test_addresses_keep_all_64_bits(a: Side, b: Side) -> None:
     """ibv_reg_mr(3), ibv_reg_mr_iova."""
-    source = a.pd.reg_mr(bytearray(b"high"), iova=0xFEDCBA9876543000)
-    target = b.pd.reg_mr(written := bytearray(8), FULL_ACCESS, iova=0x89ABCDEF01234000)
+    source = a.pd.reg_mr(bytearray(pattern(100)), iova=0xFEDCBA9876543000)
+    target = b.pd.reg_mr(written := bytearray(200), FULL_ACCESS, iova=0x89ABCDEF01234000)
     a.write(source.sge(), remote_addr=target.addr, rkey=target.rkey)
-    b.post_recv(target.sge(4))
+    b.post_recv(target.sge(100))
     a.send(source.sge())
     b.received()
-    assert written == b"highhigh"
+    assert written == pattern(100) * 2
 
 
 def test_a_read_brings_back_the_remote_bytes(a: Side, b: Side) -> None:
@@ -140,7 +140,7 @@ def test_a_read_scatters_to_its_entries(a: Side, b: Side) -> None:
     targets = [a.buffer(length) for length in (4, 1, 4)]
     a.read(*targets, **b.buffer(b"scattered").at())
     assert a.sent().byte_len == 9
-    assert targets == [b"scat", b"t", b"ered"]
+    assert payloads(*targets) == [b"scat", b"t", b"ered"]
 
 
 def test_an_empty_read_needs_no_key(a: Side) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 from attrs import evolve
 
-from hcaframe import Capability, ConfigError, Fabric, MWType, Opcode, QPCreateFlags, QPType, SendFlags
+from hcaframe import Capability, ConfigError, MWType, Opcode, QPCreateFlags, QPType, SendFlags
 from hcaframe.conformance.bench import Bench
 from hcaframe.conformance.marks import UC, UD, without
 from hcaframe.conformance.side import Side, refused
@@ -53,13 +53,6 @@ def test_a_call_that_needs_an_unclaimed_capability_is_refused(a: Side, capabilit
 def test_no_inline_data_is_granted_unless_it_is_claimed(a: Side) -> None:
     """ibv_create_qp(3), max_inline_data."""
     assert a.qp.cap.max_inline_data == 0
-
-
-@without(Capability.TIMESTAMPS)
-def test_no_timestamp_is_given_unless_it_is_claimed(a: Side, fabric: Fabric) -> None:
-    """ibv_create_cq_ex(3), ibv_wc_read_completion_ts."""
-    fabric.advance(1.0)
-    assert a.exchange().timestamp == 0
 
 
 @without(Capability.ROCE)

@@ -51,6 +51,7 @@ def test_a_receive_posted_before_the_last_rnr_retry_is_in_time(a: Side, b: Side,
     fabric.advance(2.5 * RNR_DELAY)
     target = b.receive(4)
     a.sent()
+    b.received()
     assert target == b"late"
 
 

@@ -16,25 +16,23 @@ each_signalling = pytest.mark.parametrize("sq_sig_all", [False, True], ids=["sel
 
 def pass_batch(a: Side, source: Buffer, target: Buffer, shapes: list[tuple[int, int]]) -> None:
     """Post one list of sends, each of (gather entries, scatter entries), and check every byte and completion."""
-    b, sends, receives, expected = a.peer, [], [], b""
+    b, sends, receives, spans, start = a.peer, [], [], [], 0
     target[:] = BLANK * len(target)
     for gathered, scattered in shapes:
-        at = len(expected) + b.headroom
-        sends.append(a.request(Opcode.SEND, *(source.sge(at + piece, 1) for piece in range(gathered))))
-        # Small entries first, so that a long message reaches the last one.
-        cuts = [at - b.headroom, *range(at + 1, at + min(scattered, gathered)), at + gathered]
+        body, end = start + b.headroom, start + b.headroom + gathered
+        sends.append(a.request(Opcode.SEND, *(source.sge(at, 1) for at in range(body, end))))
+        # Small entries first, so that the message reaches the last one.
+        cuts = [start, *range(body + 1, body + min(scattered, gathered)), end]
         receives.append(b.receive_request(*(target.sge(low, high - low) for low, high in pairwise(cuts) if high > low)))
-        expected += BLANK * b.headroom + source[at : at + gathered]
+        spans.append(slice(body, end))
+        start = end
     with a.device.fabric.paused():
         b.qp.post_recv(receives)
         a.qp.post_send(sends)
     assert outcomes(a.send_cq) == successes(*(wr.wr_id for wr in sends))
     arrivals = [(wr.wr_id, b.headroom + length) for wr, (length, _) in zip(receives, shapes, strict=True)]
     assert [(wc.wr_id, wc.byte_len) for wc in drain(b.recv_cq)] == arrivals
-    at = 0
-    for length, _ in shapes:
-        at += b.headroom + length
-        assert target[at - length : at] == expected[at - length : at]
+    assert [target[span] for span in spans] == [source[span] for span in spans]
 
 
 def run_batches(a: Side, batches: list[list[tuple[int, int]]]) -> None:

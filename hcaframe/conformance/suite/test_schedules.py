@@ -4,7 +4,7 @@ import pytest
 
 from hcaframe import Fabric, Opcode, SendFlags
 from hcaframe.conformance.bench import Bench
-from hcaframe.conformance.side import Side, outcomes, pattern, successes
+from hcaframe.conformance.side import Side, outcomes, pattern, payloads, successes
 from hcaframe.conformance.workload import check_workload
 
 with_seeds = pytest.mark.parametrize("seed", [1, 2, 3], ids="seed{}".format)
@@ -29,7 +29,7 @@ def test_a_fence_holds_a_write_until_the_reads_before_it_are_done(a: Side, b: Si
             for requests in ([read, write],) if turn % 2 else (read, write):
                 a.qp.post_send(requests)
         a.sent()
-        assert (local, remote) == (b"old", b"new")
+        assert payloads(local, remote) == [b"old", b"new"]
 
 
 @with_seeds

@@ -5,7 +5,7 @@ import pytest
 from hcaframe import MTU, Device, Fabric, Opcode, QPCap, RecvWR, WCFlags, WCOpcode
 from hcaframe.conformance.bench import Bench, join
 from hcaframe.conformance.marks import RC, UC, UD, linked, over
-from hcaframe.conformance.side import BLANK, Side, outcomes, pattern, successes
+from hcaframe.conformance.side import BLANK, Side, outcomes, pattern, payloads, successes
 
 every_transport = over(RC, UC, UD)
 with_four_entries = linked(cap=QPCap(max_send_sge=4, max_recv_sge=4))
@@ -154,7 +154,7 @@ def test_a_message_is_scattered_in_order(a: Side, b: Side) -> None:
     b.post_recv(*targets)
     a.send(a.buffer(b"scattered"))
     assert b.received().byte_len == 9
-    assert targets == [b"sca", b"t", b"tered" + BLANK * 2, BLANK * 2]
+    assert payloads(*targets) == [b"sca", b"t", b"tered" + BLANK * 2, BLANK * 2]
 
 
 @with_four_entries

@@ -20,7 +20,7 @@ from hcaframe import (
 )
 from hcaframe.conformance.bench import Bench, join
 from hcaframe.conformance.marks import RC, UD, linked, over, requires
-from hcaframe.conformance.side import Side, drain, flushes, outcomes, refused, successes
+from hcaframe.conformance.side import Side, drain, flushes, outcomes, payloads, refused, successes
 
 pytestmark = [requires(Capability.SRQ), linked(shared=True, cqe=256)]
 
@@ -100,7 +100,7 @@ def test_an_srq_scatters(a: Side, b: Side) -> None:
     b.post_recv(*targets)
     a.send(a.buffer(b"shared"))
     b.received()
-    assert targets == [b"sh", b"ar", b"ed"]
+    assert payloads(*targets) == [b"sh", b"ar", b"ed"]
 
 
 @linked(cap=QPCap(max_recv_wr=6))

@@ -37,7 +37,7 @@ def test_a_management_datagram_reaches_the_peers_special_qp(a: Side, qp_type: QP
 
 @both
 def test_a_port_has_one_of_each(a: Side) -> None:
-    """ibv_create_qp(3), and Linux's mthca_alloc_sqp."""
+    """Hook alloc_qp: a special QP belongs to its port."""
     with refused(EBUSY):
         a.sibling()
     a.qp.close()

@@ -69,7 +69,6 @@ class Bench:
         self.subject = subject
         self.qp_type = qp_type
         self.fabric = Fabric(seed)
-        vars(self.fabric).setdefault("violations", {})  # interim
 
     @property
     def violations(self) -> list[Violation]:
@@ -82,7 +81,6 @@ class Bench:
         device = open_device(subject.variant, fabric=self.fabric, config=subject.config, **options)
         # The kit shows violations itself, and one that has a listener is not logged as well.
         device.violations.listeners.append(lambda violation: None)
-        self.fabric.violations[device.name] = device.violations  # interim
         return device
 
     def side(

@@ -11,6 +11,8 @@ from unittest.mock import patch
 import pytest
 
 SUITE = Path(__file__).parent / "suite"
+# With the last two pytest compares failing buffers in full, which takes minutes.
+_HIDDEN = {"PYTEST_ADDOPTS", "PYTEST_PLUGINS", "CI", "BUILD_NUMBER"}
 OUTCOMES = ("passed", "failed", "skipped")
 
 
@@ -46,7 +48,7 @@ def labels_of(report: pytest.TestReport) -> dict[str, str]:
 def run_kit(arguments: Sequence[str], *plugins: object) -> int:
     """Run pytest on the suite with these further arguments, and give its exit code."""
     isolation = ["-c", str(SUITE / "pytest.ini"), "--rootdir", str(SUITE), "--confcutdir", str(SUITE)]
-    with patch.dict(os.environ, PYTEST_ADDOPTS="", PYTEST_PLUGINS=""):
+    with patch.dict(os.environ, {name: value for name, value in os.environ.items() if name not in _HIDDEN}, clear=True):
         return pytest.main([str(SUITE), *isolation, *arguments], plugins=plugins)
 
 

@@ -10,7 +10,7 @@ BROKEN = [name for name in AREAS if name != "sound"]
 
 def test_every_broken_driver_fails_and_the_sound_one_passes(run_python, tmp_path):
     arguments = ["--json", "--first-failure", *(f"--driver={name}" for name in AREAS), "--", "--tb=no", "-p", MODULE]
-    result = run_python(tmp_path, "hcaframe", "conform", *arguments, plugin=MODULE)
+    result = run_python(tmp_path, "hcaframe", "conform", *arguments, plugin=MODULE, CI="true")
     tally = json.loads(result.stdout)
     assert len(BROKEN) >= 20
     assert {name: counts["failed"] for name, counts in tally.items()} == {"sound": 0} | dict.fromkeys(BROKEN, 1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from enum import Enum, auto
 
-from attrs import frozen
+from attrs import define
 
 from hcaframe.abi.enums import WCStatus
 from hcaframe.buffers.memory import Bytes
@@ -23,7 +23,7 @@ class Answer(Enum):
     SILENCE = auto()
 
 
-@frozen
+@define
 class Reply:
     """Only RC replies travel. On other transports one just says whether there is something to report."""
 

@@ -204,7 +204,9 @@ class ConnectedResponder(Responder):
         if is_read:
             return Reply(_ACKNOWLEDGED, data=data)
         self._last_atomic = Reply(_ACKNOWLEDGED, data=bytes(data))
-        self._qp.pd.write_remote(grant, op.remote_addr, _apply_atomic(op, data))
+        # A swap that fails stores nothing, or it could undo the processor's release of a lock.
+        if (new := _apply_atomic(op, data)) != data:
+            self._qp.pd.write_remote(grant, op.remote_addr, new)
         return self._last_atomic
 
     def _open(self, op: Operation, right: int) -> Grant | None:

@@ -14,7 +14,8 @@ from hcaframe.engine import checks
 from hcaframe.errors import MemoryGone, VerbsError
 from hcaframe.uverbs.linux import procfs, vm
 
-_IOV_MAX = 1024
+# Numbers in a list of spans. Two such lists may share a system call, which takes at most 1,024 pairs.
+_MOST_QUEUED = 1020
 _FIRST_FETCH = 1024
 # From this size on a copy costs more than its system call, so nothing is gained by fetching ahead or by queueing.
 _LARGE = 16384
@@ -28,6 +29,14 @@ class Block:
     def __init__(self) -> None:
         self.data = b""
         self.low = self.high = 0
+
+    def overwrite(self, address: int, data: Bytes) -> None:
+        """Follow a store that touches these bytes."""
+        start, stop = address - self.low, address - self.low + len(data)
+        if start < 0 or stop > len(self.data):
+            self.high = 0
+        else:
+            self.data = self.data[:start] + data + self.data[stop:]
 
 
 class Stores:
@@ -193,25 +202,25 @@ class RemoteWindow:
         return self._fetch(self._addr + span.start, min(span.stop, self._length) - span.start)
 
     def __setitem__(self, span: slice, data: Bytes, /) -> None:
-        size = len(data)
-        if not 0 <= span.start <= self._length - size:
-            raise ValueError(f"a store of {size} bytes at {span.start} leaves a window of {self._length}")
-        if not size:
+        start, last = span.start, len(data) - 1
+        if not 0 <= start <= start + last < self._length:
+            if data:
+                raise ValueError(f"a store of {len(data)} bytes at {start} leaves a window of {self._length}")
             return
-        address = self._addr + span.start
+        address, block, stores = self._addr + start, self._block, self._stores
+        if address < block.high and address + last >= block.low:
+            block.overwrite(address, data)
         # The last byte goes by itself, since one copy may store its bytes in any order.
-        spans = (address, size - 1, address + size - 1, 1)
-        self._block.high = 0
-        stores = self._stores
-        if size >= _LARGE or len(stores.spans) > _IOV_MAX - len(spans):
+        spans, queued = (address, last, address + last, 1), stores.spans
+        if not queued:
+            stores.waiting.append(stores)
+        if last >= _LARGE or len(queued) > _MOST_QUEUED:
             self._bus.flush()
             self._process.store(data, spans)
-            return
-        if not stores.spans:
-            stores.waiting.append(stores)
-        stores.spans += spans
-        stores.data += data
-        self._bus.dirty.add(self._block)
+        else:
+            queued += spans
+            stores.data += data
+            self._bus.dirty.add(block)
 
     def _fetch(self, address: int, size: int) -> Bytes:
         if address < self._addr or size <= 0:

@@ -133,7 +133,7 @@ class Poller:
 
     def _answer(self, bells: Doorbells, values: tuple[bytes, ...]) -> None:
         now = monotonic()
-        self._keep_time(now)
+        self._fabric.clock.now = now - self._epoch  # `look` goes on to fire the timers that this makes due.
         recent, woken = bells.recent, []
         for offset, value in bells.take(values):
             self._bus.bursting = True

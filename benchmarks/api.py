@@ -61,8 +61,7 @@ def message_loop(device: hcaframe.Device, work: Workload) -> Loop:
     a = pd.create_qp(work.qp_type, send_cq, send_cq, cap, sq_sig_all=True)
     b = pd.create_qp(work.qp_type, recv_cq, recv_cq, cap, srq=srq)
     hcaframe.connect(a, b)
-    source = pd.reg_mr(bytearray(b"\xa5" * work.size), _RIGHTS)
-    target = pd.reg_mr(bytearray(b"\x5a" * (work.size + _GRH)), _RIGHTS)
+    source, target = (pd.reg_mr(floor.pages(size), _RIGHTS) for size in (work.size, work.size + _GRH))
     flags = SendFlags.SIGNALED | (SendFlags.INLINE if work.inline else 0)
     send = SendWR(1, work.opcode, [source.sge()], flags, remote_addr=target.addr, rkey=target.rkey)
     send.ah, send.remote_qpn, send.remote_qkey = pd.create_ah(hcaframe.path_to(b)), b.qp_num, hcaframe.DEFAULT_QKEY

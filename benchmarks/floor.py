@@ -3,6 +3,7 @@
 One mlx5 SEND from post to both completions, inlined in one function, with no objects, checks or dispatch.
 """
 
+import mmap
 import struct
 from collections.abc import Callable
 
@@ -43,8 +44,15 @@ def send_loop(size: int = 64) -> Callable[[int], None]:
     return run
 
 
+def pages(size: int) -> memoryview:
+    """Resident and page-aligned: on some processors a copy's speed depends tenfold on its two offsets."""
+    view = memoryview(mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
+    view[:] = b"\xa5" * size
+    return view
+
+
 def copy_loop(size: int) -> Callable[[int], None]:
-    source, target = memoryview(bytearray(b"\xa5" * size)), memoryview(bytearray(b"\x5a" * size))
+    source, target = pages(size), pages(size)
 
     def run(count: int) -> None:
         for _ in range(count):

@@ -59,10 +59,10 @@ import sys
 from pyverbs.cq import CQ
 from pyverbs.device import Context, get_device_list
 from pyverbs.pd import PD
-from pyverbs.qp import QP, QPAttr, QPInitAttr
+from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
 context = Context(name=get_device_list()[0].name.decode())
 pd, cq, attr = PD(context), CQ(context, 16), QPAttr()
-qps = [QP(pd, QPInitAttr(qp_type=4, scq=cq, rcq=cq), attr) for _ in range(1000)]
+qps = [QP(pd, QPInitAttr(qp_type=4, scq=cq, rcq=cq, cap=QPCap()), attr) for _ in range(1000)]
 import subprocess
 sys.exit(subprocess.call(["bash", "-c", sys.argv[1]]))
 """

@@ -103,6 +103,12 @@ def test_a_bad_file_is_named_with_its_key(folder, text, complaint):
         chosen()
 
 
+def test_options_for_a_misspelt_driver_are_not_dropped_unseen(folder):
+    (folder / "hcaframe.toml").write_text(DESIGN_FILE.replace('"connectx"', '"conectx"'))
+    with pytest.raises(ConfigError, match="driver: unknown driver 'conectx'"):
+        chosen("connectx")
+
+
 def test_faults_and_seed_come_from_the_file(folder, caplog):
     (folder / "hcaframe.toml").write_text('seed = 7\n[[faults]]\nkind = "fail"\nnth = 3\nstatus = "REM_OP_ERR"')
     device = chosen()

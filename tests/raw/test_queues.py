@@ -38,6 +38,15 @@ def test_a_bad_wqe_gets_an_error_cqe_and_its_rule():
         assert (device.violations.ids[-1], hand.qp.state) == ("mlx5.wqe_qpn", QPState.ERR)
 
 
+def test_a_doorbell_before_rts_is_named():
+    with open_device() as device:
+        hand = Hand(device)
+        hand.qp.modify(QPState.RESET)
+        hcaframe.bring_up(hand.qp, hand.peer, QPState.RTR)
+        hand.post()
+        assert (device.violations.ids, any(hand.received)) == (["qp.state"], False)
+
+
 @pytest.mark.parametrize("shared", [False, True], ids=["rq", "srq"])
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_the_bytes_of_a_driver_have_the_same_effect_on_raw_queues(variant, shared):

@@ -1,9 +1,11 @@
+from collections.abc import Callable
+
 import click
 
 import hcaframe
-from benchmarks import api, commands, programs, scale
+from benchmarks import api, commands, profile, programs, scale
 
-PARTS = ("api", "scale", "commands", "programs")
+PARTS = ("api", "profile", "scale", "commands", "programs")
 
 
 @click.command()
@@ -13,8 +15,9 @@ PARTS = ("api", "scale", "commands", "programs")
 def main(parts: tuple[str, ...], drivers: tuple[str, ...], soft_roce: str | None) -> None:
     """Print the figures of docs/performance.md as Markdown. By default, all the parts."""
     variants = drivers or list(hcaframe.installed().variants)
-    runners = {
+    runners: dict[str, Callable[[], None]] = {
         "api": lambda: api.main(variants),
+        "profile": lambda: profile.main(variants),
         "scale": lambda: scale.main(variants),
         "commands": commands.main,
         "programs": lambda: programs.main(variants, soft_roce),

@@ -55,9 +55,11 @@ def command(
     if junit:
         _create(junit)
         arguments.append(f"--junit-xml={junit}")
-    tally = Tally()
+    arguments += ["-k", keywords, *pytest_args]
+    tally, progress = Tally(), Progress(Console(file=sys.stderr))
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        status = run_kit([*arguments, "-k", keywords, *pytest_args], tally, Progress(Console(file=sys.stderr)))
+        # Another project's pytest plugin may break the run, so it gets a chance only if an argument could be for it.
+        status = run_kit(arguments, tally, progress, with_installed_plugins=bool(pytest_args))
     if status == ExitCode.NO_TESTS_COLLECTED:
         raise HcaError("no test matches the arguments")
     if status == ExitCode.USAGE_ERROR:

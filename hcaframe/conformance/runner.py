@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from unittest.mock import patch
 
 import pytest
 
@@ -45,10 +43,14 @@ def labels_of(report: pytest.TestReport) -> dict[str, str]:
     return {name: str(value) for name, value in report.user_properties}
 
 
-def run_kit(arguments: Sequence[str], *plugins: object) -> int:
+def run_kit(arguments: Sequence[str], *plugins: object, with_installed_plugins: bool) -> int:
     """Run pytest on the suite with these further arguments, and give its exit code."""
     isolation = ["-c", str(SUITE / "pytest.ini"), "--rootdir", str(SUITE), "--confcutdir", str(SUITE)]
-    with patch.dict(os.environ, {name: value for name, value in os.environ.items() if name not in _HIDDEN}, clear=True):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in _HIDDEN:
+            patch.delenv(name, raising=False)
+        if not with_installed_plugins:
+            patch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
         return pytest.main([str(SUITE), *isolation, *arguments], plugins=plugins)
 
 

@@ -193,7 +193,7 @@ def claims_padding_that_it_lacks(qp):
 
 @mistake("alloc_srq", CONNECTX3, "shared_receives")
 def srq_slots_freed_in_order(srq):
-    wrap(srq, "release", lambda release, slot: release(srq.tail % srq.ring.slots))
+    wrap(srq, "retire", lambda retire, slot: retire(srq.tail % srq.ring.slots))
 
 
 @in_cq(TAVOR, "rings")

@@ -39,7 +39,8 @@ def test_every_bundled_variant_passes_whatever_the_folder_and_environment_say(co
 
 
 def test_the_table_has_areas_against_variants_and_the_reasons_for_skips(conform):
-    result = conform("--driver", "mthca", "--driver", "CONNECTX5", "-k", "test_inline_data_needs or test_a_new_cq")
+    arguments = "--driver", "mthca", "--driver", "CONNECTX5", "-k", "test_inline_data_needs or test_a_new_cq"
+    result = conform(*arguments, plugin="a_pytest_plugin_that_cannot_be_imported", group="pytest11")
     assert result.returncode == 0
     rows = [line.split() for line in result.stdout.splitlines()]
     for row in ("area arbel connectx5", "completions 1/1 1/1", "inline - 1/1", "needs INLINE_DATA: arbel 1"):

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 else:
     # Every pytest run on the machine imports this package for its plugin, so the rest loads on first use.
     def __getattr__(name: str) -> Any:
-        if name[0].isupper() or name in _FUNCTIONS:
+        if name[:1].isupper() or name in _FUNCTIONS:
             api = import_module("hcaframe.api")
             if hasattr(api, name):
                 return globals().setdefault(name, getattr(api, name))

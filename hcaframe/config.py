@@ -114,14 +114,17 @@ class Config:
 
 def load_config(path: str | os.PathLike[str] | None = None, start: Path | None = None) -> Config:
     """Read `path`; or else the nearest file from `start`, the current folder, up to the root of its project."""
+    if not isinstance(path, str | os.PathLike | None):
+        raise ConfigError(f"the configuration is {path!r}, and must be a Config or the name of a file")
     if path is not None:
         return _read(Path(path)) or Config(path=Path(path))
     start = start or Path.cwd()
     for folder in (start, *start.parents):
         for name in ("hcaframe.toml", "pyproject.toml"):
-            if (folder / name).is_file():
+            # Unlike pathlib, os.path passes over a folder that this user may not search.
+            if os.path.isfile(folder / name):
                 return _read(folder / name) or Config()
-        if (folder / ".git").exists():
+        if os.path.exists(folder / ".git"):
             break
     return Config()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from enum import Enum
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from attrs import evolve, fields, frozen
@@ -28,6 +29,8 @@ class OptionInfo:
         return " or ".join(map(str, self.choices or kinds))
 
     def convert(self, given: object) -> object:
+        if isinstance(given, Enum) and self.kinds == (str,):
+            given = given.name
         for kind in self.kinds:
             try:
                 value = _as(kind, given)

@@ -61,6 +61,8 @@ class RuleBroken(Exception):  # noqa: N818
         self.recorded: Violation | None = None
 
     def violation(self, where: str, result: str) -> Violation:
+        # Its frames hold views of the program's buffers, which could not be resized or unmapped until a collection.
+        self.__traceback__ = None
         return Violation(self.rule, where, self.details, result, self.fix)
 
 

@@ -31,6 +31,11 @@ class GlobalRoute:
 _NO_ROUTE = GlobalRoute()
 
 
+def check_gid(name: str, gid: object) -> None:
+    if not isinstance(gid, bytes) or len(gid) != 16:
+        raise invalid(f"{name} is {gid!r}, and must be a bytes object of length 16")
+
+
 @frozen(kw_only=True, cache_hash=True)
 class AHAttr:
     """An address vector. It is global when it is given a `grh`."""
@@ -47,10 +52,11 @@ class AHAttr:
         """Refuse with EINVAL a value that is too wide for its field on the wire."""
         for name, highest in (("dlid", 0xFFFF), ("sl", 15), ("src_path_bits", 127), ("static_rate", 255)):
             require_range(name, getattr(self, name), highest)
+        if not isinstance(self.grh, GlobalRoute):
+            raise invalid(f"grh is {self.grh!r}, and must be a GlobalRoute; leave it out for a local address")
         if not self.is_global:
             return
-        if not isinstance(self.grh.dgid, bytes) or len(self.grh.dgid) != 16:
-            raise invalid(f"dgid is {self.grh.dgid!r}, and must be 16 bytes")
+        check_gid("dgid", self.grh.dgid)
         for name, highest in (("flow_label", 0xFFFFF), ("sgid_index", 255), ("hop_limit", 255), ("traffic_class", 255)):
             require_range(name, getattr(self.grh, name), highest)
 

@@ -70,16 +70,19 @@ class HostMemory:
         self._next = base
         self._starts: list[int] = []
         self._blocks: dict[int, Block] = {}
+        self._abandoned: list[Block] = []
 
     def map(self, buffer: ReadableBuffer, addr: int | None = None) -> Block:
         """Give `buffer` an address, or the one asked for, without copying it."""
         try:
             view = memoryview(buffer)
-        except (TypeError, ValueError):
-            raise invalid(f"a {type(buffer).__name__} is not a buffer; pass a bytearray, mmap or array") from None
+        except (TypeError, ValueError) as error:
+            raise invalid(f"the buffer must be an open bytearray, mmap, array or the like ({error})") from None
         if not view.c_contiguous:
             raise invalid("the buffer is not contiguous")
         view = view.cast("B") if view.nbytes else memoryview(bytearray())
+        while self._abandoned:
+            self.unmap(self._abandoned.pop())
         if addr is None:
             addr = self._next
         place = bisect_right(self._starts, addr)
@@ -94,7 +97,14 @@ class HostMemory:
         del self._blocks[block.addr]
         del self._starts[bisect_right(self._starts, block.addr) - 1]
 
+    def abandon(self, addr: int) -> None:
+        """`unmap` for a finaliser, which may interrupt anything: let the buffer go now, and its address later."""
+        if addr in self._blocks:
+            empty = self._blocks[addr] = Block(addr, memoryview(b""))
+            self._abandoned.append(empty)
+
     def clear(self) -> None:
+        self._abandoned.clear()
         self._starts.clear()
         self._blocks.clear()
 

@@ -115,7 +115,7 @@ class Bench:
 
     def broke(self, *rule_ids: str) -> None:
         """The test has broken these rules on purpose. They, and no others, must have been reported."""
-        self.fabric.advance()
+        self.fabric.advance(0)
         assert {violation.id for violation in self.violations} == set(rule_ids), "other rules were reported"
         for violations in self.fabric.violations.values():
             violations.clear()

@@ -101,8 +101,9 @@ RECV_LENGTH = _caller(
     source=f"{_UNIT_TESTS}, SendWithTooSmallRecv",
     status=WCStatus.LOC_LEN_ERR,
 )
-RECV_MISSING = _caller(
+RECV_MISSING = Rule(
     id="recv.missing",
+    blame=Blame.PEER,
     summary="a receive must be posted before the sender's RNR retries run out",
     fix="post receives earlier, or raise rnr_retry (7 never gives up)",
     source="ibv_modify_qp(3), rnr_retry",

@@ -6,6 +6,9 @@ import heapq
 from collections.abc import Callable
 from itertools import count
 
+#: In seconds. Much beyond it, a float can no longer tell the shortest timer from none.
+LONGEST_WAIT = 10**9
+
 
 class Timer:
     """A call that is due later. A `patient` one only repeats itself for as long as nothing else happens."""
@@ -25,14 +28,14 @@ class Clock:
         self._order = count()
 
     def call_later(self, seconds: float, action: Callable[[], None], *, patient: bool = False) -> Timer:
+        self._drop_cancelled()
         timer = Timer(action, patient)
         heapq.heappush(self._timers, (self.now + seconds, next(self._order), timer))
         return timer
 
     @property
     def next_due(self) -> float | None:
-        while self._timers and self._timers[0][2].action is None:
-            heapq.heappop(self._timers)
+        self._drop_cancelled()
         return self._timers[0][0] if self._timers else None
 
     def fire_next(self) -> bool:
@@ -65,6 +68,10 @@ class Clock:
                 self._restore(resting)
         self._restore(resting)
         self.now = end
+
+    def _drop_cancelled(self) -> None:
+        while self._timers and self._timers[0][2].action is None:
+            heapq.heappop(self._timers)
 
     def _restore(self, resting: list[tuple[float, int, Timer]]) -> None:
         while resting:

@@ -169,6 +169,7 @@ class Context:
         number: int | None = None,
     ) -> QPContext:
         """`port_num` matters only to QP0 and QP1, which belong to a port from the start."""
+        require_range("qp_type", qp_type, 0xFF)
         if qp_type not in QP_TYPE_NEEDS:
             raise unsupported(f"the QP type {qp_type!r} is not modelled; use one of QPType")
         kind = QPType(qp_type)

@@ -80,12 +80,14 @@ class HashQP(Resource):
 
     def __init__(self, pd: PDContext, table: IndirectionTable, fields: int, key: bytes, create_flags: int = 0) -> None:
         super().__init__(pd.context, pd, table)
+        require_range("create_flags", create_flags, 0xFFFFFFFF)
+        require_range("hash_fields", fields, (1 << 64) - 1)
         if create_flags & QPCreateFlags.PCI_WRITE_END_PADDING:
             raise invalid("an indirection table QP takes no end padding; set the flag on its WQs")
         if create_flags or int(fields) & ~sum(RxHashFields):
             raise unsupported(f"create flags {create_flags:#x} with hash fields {fields:#x} are not supported")
-        if len(key) != HASH_KEY_SIZE:
-            raise invalid(f"the hash key has {len(key)} bytes, and must have {HASH_KEY_SIZE}")
+        if not isinstance(key, bytes | bytearray) or len(key) != HASH_KEY_SIZE:
+            raise invalid(f"the hash key is {key!r}, and must be {HASH_KEY_SIZE} bytes")
         self._table, self._fields, self._key = table, RxHashFields(fields), bytes(key)
         self.number = self.context.hca.pick_qp_number()
         self._enrol(numbers=self.context.hca.fabric.qp_numbers)

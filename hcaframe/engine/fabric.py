@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,9 +9,10 @@ from threading import RLock
 from typing import TYPE_CHECKING, Any, Self
 
 from hcaframe.abi.enums import LinkLayer
-from hcaframe.engine.clock import Clock
-from hcaframe.engine.faults import Fault, Faults
+from hcaframe.engine.clock import LONGEST_WAIT, Clock
+from hcaframe.engine.faults import Fault
 from hcaframe.engine.hazards import Hazards
+from hcaframe.engine.injector import Injector
 from hcaframe.engine.multicast import MulticastGroups
 from hcaframe.engine.port import Port
 from hcaframe.engine.resource import Numbers
@@ -37,12 +37,14 @@ class Fabric:
     """
 
     def __init__(self, seed: int | None = None, *, fault_seed: int | None = None) -> None:
+        if not isinstance(seed, int | None) or not isinstance(fault_seed, int | None):
+            raise invalid(f"the seeds are {seed!r} and {fault_seed!r}, and each must be an integer or None")
         self.seed = seed
         #: Held during every verbs call on the fabric's devices.
         self.lock = RLock()
         self.clock = Clock()
         self.schedule = Schedule(seed)
-        self.faults = Faults(self, (seed or 0) if fault_seed is None else fault_seed)
+        self.faults = Injector(self, (seed or 0) if fault_seed is None else fault_seed)
         self.hazards = Hazards()
         self.multicast = MulticastGroups()
         self.wire = Wire(self)
@@ -69,13 +71,17 @@ class Fabric:
         due = self.clock.next_due
         return None if due is None else max(due - self.now, 0.0)
 
-    def advance(self, seconds: float = 0.0) -> None:
-        """Finish the work that is ready, unless paused, and let `seconds` pass with all that falls due in them."""
-        if not 0 <= seconds < math.inf:
-            raise invalid(f"time cannot advance by {seconds!r} seconds")
+    def advance(self, seconds: float | None = None) -> None:
+        """Finish the work that is ready, unless paused. Then let `seconds` pass, by default up to the next timer."""
+        if seconds is not None:
+            _check_duration("seconds", seconds)
         with self.lock:
             self.schedule.settle()
-            self.clock.advance(seconds, self.schedule.settle)
+            if seconds is None:
+                self.clock.fire_next()
+                self.schedule.settle()
+            else:
+                self.clock.advance(seconds, self.schedule.settle)
 
     def pause(self) -> None:
         """Stop the adapters. Doorbells are still heard."""
@@ -108,8 +114,7 @@ class Fabric:
 
     def run_until(self, is_done: Callable[[], object], timeout: float) -> bool:
         """Let work and time go on until `is_done()`. False if that does not happen in `timeout` virtual seconds."""
-        if not (isinstance(timeout, int | float) and timeout >= 0):
-            raise invalid(f"the timeout is {timeout!r}, and must be a number of seconds from 0")
+        _check_duration("timeout", timeout)
         with self.lock:
             start = self.now
             while not is_done():
@@ -118,8 +123,7 @@ class Fabric:
                 if not self.schedule.step():
                     wait, waited = self.next_timer, self.now - start
                     if wait is None or waited + wait > timeout:
-                        if timeout < math.inf:
-                            self.advance(max(timeout - waited, 0.0))
+                        self.advance(max(timeout - waited, 0.0))
                         return False
                     if waited > _FINE_STEPS * wait:
                         self.advance(min(waited / _FINE_STEPS, timeout - waited))
@@ -127,8 +131,10 @@ class Fabric:
                         self.clock.fire_next()
             return True
 
-    def inject(self, kind: str | Fault, /, **settings: Any) -> Fault:
+    def inject(self, kind: str | Fault, **settings: Any) -> Fault:
         """Start a fault. The kinds are those of `FaultKind`, and the settings the fields of `Fault`."""
+        if isinstance(kind, Fault) and (settings or kind in self.faults.injected):
+            raise invalid("a Fault is injected once, and takes no further settings")
         fault = kind if isinstance(kind, Fault) else Fault.parse({"kind": kind, **settings})
         with self.lock:
             self.faults.inject(fault)
@@ -169,3 +175,8 @@ class Fabric:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _check_duration(name: str, seconds: object) -> None:
+    if not isinstance(seconds, int | float) or not 0 <= seconds <= LONGEST_WAIT:
+        raise invalid(f"{name} is {seconds!r}, and must be a number of seconds from 0 to {LONGEST_WAIT}")

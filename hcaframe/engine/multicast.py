@@ -5,10 +5,11 @@ from __future__ import annotations
 import errno
 from typing import TYPE_CHECKING
 
+from hcaframe.abi.attributes import check_gid
 from hcaframe.abi.enums import QPCreateFlags, QPType
 from hcaframe.abi.profile import Capability
 from hcaframe.engine.port import is_multicast_gid, is_multicast_lid
-from hcaframe.errors import VerbsError, invalid
+from hcaframe.errors import VerbsError, invalid, require_range
 
 if TYPE_CHECKING:
     from hcaframe.engine.qp import QPContext
@@ -26,7 +27,9 @@ class MulticastGroups:
         profile.require(Capability.MULTICAST)
         if qp.qp_type is not QPType.UD:
             raise invalid(f"only a UD QP can join a multicast group, and this is {qp.qp_type.name}")
-        if len(gid) != 16 or not is_multicast_gid(gid):
+        check_gid("gid", gid)
+        require_range("lid", lid, 0xFFFF)
+        if not is_multicast_gid(gid):
             raise invalid(f"{gid.hex(':', 2)} is not a multicast GID")
         if not qp.port.is_ethernet and not is_multicast_lid(lid):
             raise invalid(f"{lid:#x} is not a multicast LID (0xc000 to 0xfffe)")
@@ -36,6 +39,7 @@ class MulticastGroups:
         qp.groups.add(gid)
 
     def detach(self, qp: QPContext, gid: bytes) -> None:
+        check_gid("gid", gid)
         if gid not in qp.groups:
             raise invalid(f"{qp} is not attached to {gid.hex(':', 2)}")
         qp.groups.remove(gid)

@@ -120,6 +120,7 @@ class QPContext(Resource):
 
     def query(self) -> QPAttr:
         """The attributes, with the PSNs as they now stand."""
+        self.context.require_usable(self, even_if_fatal=True)
         responder = self.responder
         return evolve(
             self.attr,

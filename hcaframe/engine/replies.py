@@ -34,6 +34,8 @@ class Reply:
     #: What a read or an atomic returns.
     data: Bytes = b""
     rnr_timer: int = 0
+    #: An RNR that every retry will meet again, until something else happens.
+    is_lasting: bool = False
 
 
 ACK = Reply(Answer.ACK)

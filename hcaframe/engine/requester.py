@@ -146,8 +146,7 @@ class Requester:
         if not wait:
             self._time_is_up(op, reply, again)
         elif wait < math.inf:
-            is_endless = self._qp.attr.rnr_retry == ENDLESS_RNR and reply.answer is Answer.RNR
-            patient = is_endless and isinstance(reply.reason, RuleBroken) and reply.reason.rule is checks.RECV_MISSING
+            patient = reply.is_lasting and self._qp.attr.rnr_retry == ENDLESS_RNR
             self._timer = self._clock.call_later(wait, partial(self._fire, op, reply, again), patient=patient)
         elif isinstance(reply.reason, RuleBroken):
             self._qp.record(reply.reason, self._place(op), "with timeout 0, the request waits for ever", silent=True)

@@ -52,7 +52,7 @@ class Resource:
         self.is_destroyed = False
         #: Free for whoever made the object: it comes back with events.
         self.owner: Any = None
-        self._needs = [need for need in needs if need is not None]
+        self._needs = [need for need in dict.fromkeys(needs) if need is not None]
         self._cleanups: list[Callable[[], object]] = []
         context.require_usable(*self._needs)
         if context.hca.counts[self.limit] >= (most := getattr(context.profile, self.limit)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
+from weakref import WeakSet
 
 from hcaframe.abi.enums import Access, EventType, Opcode, QPState, QPType, WCStatus
 from hcaframe.abi.opcodes import ATOMICS, DATAGRAM_QP_TYPES, SENDS, WRITES
@@ -31,28 +32,29 @@ _SEND_WITH_INV, _WRITE_WITH_IMM, _RDMA_READ = Opcode.SEND_WITH_INV, Opcode.RDMA_
 _ACKNOWLEDGED = Answer.ACK
 _HALF_PSN_SPACE = 1 << 23
 _ICRC = 4
-_MOST_TRUSTED = 4096
 
 
 class Responder(ABC):
     def __init__(self, qp: QPContext) -> None:
         self._qp = qp
         self.inbox = Inbox(qp, qp.recv_cq, qp.srq)
-        self._trusted: set[Route] = set()
+        # Held weakly, or a server would keep every QP that ever sent to it.
+        self._trusted: WeakSet[Route] = WeakSet()
 
     def accept(self, op: Operation) -> Reply:
         """Take a message by a route that is not trusted yet."""
         if broken := self._vet(op.route):
             return silence(broken)
-        if op.route.is_unicast and len(self._trusted) < _MOST_TRUSTED:
+        if op.route.is_unicast:
             self._trusted.add(op.route)
             op.route.shortcut = self._take
         return self._take(op)
 
     def reconsider(self) -> None:
         """Something that `_vet` looks at has changed, so no route is trusted any more."""
-        while self._trusted:
-            self._trusted.pop().shortcut = None
+        for route in self._trusted:
+            route.shortcut = None
+        self._trusted.clear()
 
     @abstractmethod
     def _take(self, op: Operation) -> Reply: ...
@@ -220,7 +222,7 @@ class ConnectedResponder(Responder):
         if not self._is_reliable:
             return silence()
         reason = checks.RECV_MISSING.broken(responder=f"{self._qp} has no receive posted")
-        return Reply(Answer.RNR, reason, rnr_timer=self._qp.attr.min_rnr_timer)
+        return Reply(Answer.RNR, reason, rnr_timer=self._qp.attr.min_rnr_timer, is_lasting=True)
 
     def _refuse(self, broken: RuleBroken) -> Reply:
         if not self._is_reliable:

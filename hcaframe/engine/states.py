@@ -108,7 +108,7 @@ def required_attributes(qp_type: QPType, start: QPState, target: QPState) -> set
 
 
 def _check_transition(qp: QPContext, target: QPState, given: set[str]) -> None:
-    step = f"{qp.state.name} to {target.name} on a {qp.qp_type.name} QP"
+    step = f"{qp.state.name} to {target.name} on this {qp.qp_type.name} QP"
     is_exit = target is QPState.RESET or (target is QPState.ERR and qp.state is not QPState.RESET)
     entry = (_NONE, _NONE) if is_exit else _TRANSITIONS.get((qp.state, target))
     if entry is None:

@@ -53,7 +53,7 @@ class Transport:
     def measure(self, op: Operation) -> None:
         """Set `op.length`, and make the checks that need no memory and no peer."""
         if op.opcode not in self._opcodes:
-            raise checks.WQE_OPCODE.broken(opcode=f"{op.opcode.name}, on a {self._qp.qp_type.name} QP")
+            raise checks.WQE_OPCODE.broken(opcode=f"{op.opcode.name}, on this {self._qp.qp_type.name} QP")
         length = len(op.inline)
         for entry in op.entries:
             length += entry[0]

@@ -62,7 +62,7 @@ class Wire:
         if receiver is not None and op.opcode in _CONSUME_A_RECEIVE:
             fault = faults.take(FaultKind.RNR, sender, (receiver.context.hca, route.dest_qpn))
         if fault and receiver:
-            reply = Reply(Answer.RNR, fault.broken(), rnr_timer=receiver.attr.min_rnr_timer)
+            reply = Reply(Answer.RNR, fault.broken(), rnr_timer=receiver.attr.min_rnr_timer, is_lasting=fault.is_steady)
         else:
             reply = route.deliver(op)
         if reply.answer is not Answer.SILENCE:

@@ -14,6 +14,7 @@ from attrs import frozen
 
 from hcaframe.api import Capability, Config, ConfigError, Device, Fabric, Variant, installed, load_config, open_device
 from hcaframe.errors import printable, unknown
+from hcaframe.options import normal_name
 
 
 @frozen
@@ -70,8 +71,10 @@ def plan_test(request: pytest.FixtureRequest) -> Plan:
     """Settle a test's plan and stash it on the test. Skips one whose needs the variant does not meet."""
     node, driver = request.node, getattr(request, "param", None)
     with _failing_plainly():
+        # A fixture that is asked for while the test runs cannot be parametrised.
+        driver = driver or next(iter(_variant_names(request.config.option.hca_driver)), None)
         config, options = _load_config(request.config, node.path.parent), _command_line_options(request.config)
-        wanted = (name for mark in node.iter_markers("hca_requires") for name in mark.args)
+        wanted = flatten(mark.args for mark in node.iter_markers("hca_requires"))
         needs = reduce(or_, map(_capability, wanted), Capability(0))
         variant = config.select(driver, options).variant
         # Before the markers' options, which may ask for the Ethernet ports that it lacks.
@@ -81,6 +84,12 @@ def plan_test(request: pytest.FixtureRequest) -> Plan:
         _skip_unless(needs, variant, config.select(variant, options).profile.capabilities)
     plan = node.stash[PLAN] = Plan(config, variant, options, driver)
     return plan
+
+
+def flatten(given: Iterable[object]) -> Iterator[object]:
+    """A marker takes its names one by one, or in a list."""
+    for each in given:
+        yield from flatten(each) if isinstance(each, list | tuple) else [each]
 
 
 def _skip_unless(needs: Capability, variant: Variant, claimed: Capability) -> None:
@@ -103,7 +112,7 @@ def _load_config(config: pytest.Config, folder: Path) -> Config:
 
 def _variant_names(given: Iterable[object]) -> list[str]:
     registry, names = installed(), list[str]()
-    for name in (name.strip() for names in given for name in str(names).split(",")):
+    for name in (name.strip() for names in flatten(given) for name in str(names).split(",")):
         names += registry.variants if name.lower() == "all" else [registry.variant(name).name.lower()]
     return list(dict.fromkeys(names))
 
@@ -119,7 +128,7 @@ def _command_line_options(config: pytest.Config) -> dict[str, Any]:
 def _capability(name: object) -> Capability:
     if isinstance(name, Capability):
         return name
-    if (key := str(name).strip().upper()) not in Capability.__members__:
+    if (key := normal_name(str(name)).upper()) not in Capability.__members__:
         raise ConfigError(unknown("capability", str(name), Capability.__members__))
     return Capability[key]
 

@@ -7,25 +7,33 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 
 import pytest
 
 from hcaframe.api import Fabric, Violation, installed
 from hcaframe.errors import unknown
 from hcaframe.pytest_plugin import UnfiredFaultWarning
-from hcaframe.pytest_plugin.plan import PLAN
+from hcaframe.pytest_plugin.plan import PLAN, flatten
 
 _FABRIC = pytest.StashKey[Fabric]()
+#: The violations that the test's own report has dealt with.
+_JUDGED = pytest.StashKey[list[Violation]]()
 _SHOWN = 5
 
 
-def watched_fabric(item: pytest.Item, seed: int | None) -> Fabric:
+@contextmanager
+def watched_fabric(item: pytest.Item, seed: int | None) -> Iterator[Fabric]:
     manager = item.config.pluginmanager
     if not manager.has_plugin(__name__):
         manager.register(sys.modules[__name__], __name__)
     fabric = item.stash[_FABRIC] = Fabric(seed)
-    return fabric
+    with fabric:
+        yield fabric
+    judged = item.stash.get(_JUDGED, [])
+    if late := [found for found in violations_on(fabric) if found not in judged and found.id not in _expected(item)]:
+        pytest.fail(f"a fixture broke {late[0].id!r}\n\n{describe(late)}", pytrace=False)
 
 
 def violations_on(fabric: Fabric) -> list[Violation]:
@@ -46,13 +54,14 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
         fabric.inject(fault)
     try:
         yield
+        # Work that a schedule has put off may still break a rule.
+        fabric.advance(0)
     except BaseException:
         item.add_report_section("call", "violations", describe(violations_on(fabric)))
         raise
-    # Work that a schedule has put off may still break a rule.
-    fabric.advance()
-    expected = {str(rule_id) for mark in item.iter_markers("hca_violations") for rule_id in mark.args}
-    if complaint := _judge(violations_on(fabric), expected):
+    finally:
+        item.stash[_JUDGED] = violations_on(fabric)
+    if complaint := _judge(item.stash[_JUDGED], _expected(item)):
         pytest.fail(complaint, pytrace=False)
     path, line, _ = item.reportinfo()
     for fault in fabric.unfired_faults:
@@ -72,6 +81,10 @@ def pytest_runtest_makereport(
     if call.when == "teardown":
         del item.stash[_FABRIC]
     return report
+
+
+def _expected(item: pytest.Item) -> set[str]:
+    return set(map(str, flatten(mark.args for mark in item.iter_markers("hca_violations"))))
 
 
 def _judge(violations: list[Violation], expected: set[str]) -> str | None:

@@ -9,7 +9,7 @@ from hcaframe.abi.attributes import AHAttr, GlobalRoute
 from hcaframe.abi.enums import Access, GidType, QPState
 from hcaframe.abi.opcodes import SPECIAL_QP_TYPES
 from hcaframe.engine.states import required_attributes
-from hcaframe.errors import invalid, unknown
+from hcaframe.errors import invalid, require_range, unknown
 from hcaframe.verbs.qp import QPHandle
 
 DEFAULT_QKEY = 0x11111111
@@ -22,10 +22,11 @@ def connect(a: QPHandle, b: QPHandle, **attributes: Any) -> None:
 
     Keywords replace the defaults of `bring_up` on both sides. Datagram QPs still need an AH: see `path_to`.
     """
+    _expect_qps(a, b)
     if a.device.fabric is not b.device.fabric:
         raise invalid("the QPs are on different fabrics; open both devices with the same `fabric=Fabric()`")
     if a.qp_type != b.qp_type:
-        raise invalid(f"a {a.qp_type.name} QP cannot be connected to a {b.qp_type.name} QP")
+        raise invalid(f"the QPs must be of one type, and are {a.qp_type.name} and {b.qp_type.name}")
     if a.context.port.link_layer is not b.context.port.link_layer:
         raise invalid("an InfiniBand port cannot be connected to an Ethernet port")
     with a.device.fabric.lock:
@@ -43,7 +44,9 @@ def bring_up(qp: QPHandle, peer: QPHandle | None = None, state: QPState = QPStat
     By default it allows every remote access, uses the largest common MTU and `DEFAULT_QKEY`, times out after 67 ms,
     retries seven times, and never gives up on RNR. Keywords of `QPAttr` replace any of these.
     """
-    peer = peer or qp
+    peer = qp if peer is None else peer
+    _expect_qps(qp, peer)
+    require_range("state", state, QPState.ERR)
     port_num = attributes.get("port_num", qp.context.port.number)
     peer_port = attributes.get("port_num") if peer.state is QPState.RESET else None
     rd_atomic = min(qp.device.profile.max_qp_rd_atom, peer.device.profile.max_qp_rd_atom)
@@ -66,7 +69,7 @@ def bring_up(qp: QPHandle, peer: QPHandle | None = None, state: QPState = QPStat
     }
     for name in attributes.keys() - defaults.keys():
         raise invalid(unknown("QP attribute", name, defaults))
-    if qp.state not in _WAY_UP or state not in _WAY_UP:
+    if not qp.state <= state <= QPState.RTS:
         raise invalid(f"there is no way up from {qp.state.name} to {QPState(state).name}; reset the QP first")
     values = defaults | attributes
     for start, target in pairwise(_WAY_UP[qp.state : state + 1]):
@@ -75,6 +78,7 @@ def bring_up(qp: QPHandle, peer: QPHandle | None = None, state: QPState = QPStat
 
 def path_to(peer: QPHandle, *, is_global: bool = False, port_num: int = 1, peer_port_num: int | None = None) -> AHAttr:
     """The address of `peer`'s port, as seen from the local `port_num`. On Ethernet it is RoCE v2 over IPv4."""
+    _expect_qps(peer)
     port = peer.device.hca.port(peer_port_num) if peer_port_num else peer.context.port
     if not (is_global or port.is_ethernet):
         return AHAttr(dlid=port.lid, port_num=port_num)
@@ -82,3 +86,9 @@ def path_to(peer: QPHandle, *, is_global: bool = False, port_num: int = 1, peer_
     return AHAttr(
         dlid=port.lid, port_num=port_num, grh=GlobalRoute(dgid=port.gids[index], sgid_index=index, hop_limit=64)
     )
+
+
+def _expect_qps(*qps: object) -> None:
+    for qp in qps:
+        if not isinstance(qp, QPHandle):
+            raise invalid(f"{qp!r} is not a QP")

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 #: In virtual seconds. It outlasts eight transport timeouts of 4 s.
 DEFAULT_TIMEOUT = 60.0
 _EVERYTHING = 1 << 31
+_WHY_NONE_COMES = "a send completes only if it is SIGNALED, and on RC it waits for the peer to post a receive"
 
 
 class CompChannel:
@@ -28,11 +29,18 @@ class CompChannel:
         self.device = device
         self.events: deque[CQ] = deque()
         self.cqs: set[CQ] = set()
+        self._is_closed = False
+
+    @property
+    def closed(self) -> bool:
+        return self._is_closed or self.device.closed
 
     def get_event(self, timeout: float = DEFAULT_TIMEOUT) -> CQ | None:
         """The CQ of the next event, waiting in virtual time; None if none comes. Events need no acknowledgement."""
         fabric = self.device.fabric
         with fabric.lock:
+            if self.closed:
+                raise invalid("the channel has been closed")
             if not fabric.run_until(lambda: self.events, timeout):
                 return None
             cq = self.events.popleft()
@@ -42,6 +50,7 @@ class CompChannel:
     def close(self) -> None:
         if self.cqs:
             raise VerbsError(errno.EBUSY, f"the channel is still used by {len(self.cqs)} CQs; destroy those first")
+        self._is_closed = True
 
     def __enter__(self) -> Self:
         return self
@@ -61,8 +70,8 @@ class CQ(Handle[CQContext]):
             self.queue = queue
             return queue.layout
 
-        if channel is not None and channel.device is not device:
-            raise invalid("the channel belongs to another device")
+        if channel is not None and (channel.closed or channel.device is not device):
+            raise invalid("the channel must be an open one of this device")
         with device.host.scope() as self._memory:
             super().__init__(device, device.context.create_cq(cqe, lay_out, number))
         self.channel = channel
@@ -94,7 +103,8 @@ class CQ(Handle[CQContext]):
             return completions
 
     def wait(self, count: int = 1, timeout: float = DEFAULT_TIMEOUT) -> list[WC]:
-        """Exactly `count` completions, waiting in virtual time. After ETIMEDOUT, those that came stay queued."""
+        """Exactly `count` completions, waiting in virtual time. After an error, those that came stay queued."""
+        fabric = self.device.fabric
         completions: list[WC] = []
 
         def has_enough() -> bool:
@@ -104,10 +114,15 @@ class CQ(Handle[CQContext]):
         with self._lock:
             self.device.context.require_usable(self.context, even_if_fatal=True)
             require_range("count", count, _EVERYTHING)
-            if not self.device.fabric.run_until(has_enough, timeout):
+            try:
+                if not fabric.run_until(has_enough, timeout):
+                    self._found_nothing()
+                    came = f"{len(completions)} of {count} completions came to {self.context}"
+                    hint = "the fabric is paused" if fabric.schedule.is_paused else _WHY_NONE_COMES
+                    raise VerbsError(errno.ETIMEDOUT, f"{came}; {hint}")
+            except VerbsError:
                 self.queue.kept[:0] = completions
-                self._found_nothing()
-                raise VerbsError(errno.ETIMEDOUT, f"{len(completions)} of {count} completions came to {self.context}")
+                raise
             self._explain(completions)
             return completions
 

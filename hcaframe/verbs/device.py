@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import weakref
 from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -131,10 +132,13 @@ class Device:
             return RwqIndTable(self, wqs)
 
     def sge(self, buffer: ReadableBuffer) -> SGE:
-        """An entry for an INLINE send from a buffer that is not registered. The device holds it until it closes."""
+        """An entry for an INLINE send from a buffer that is not registered. Its address lasts as long as it does."""
         with self.fabric.lock:
+            self.context.require_usable(even_if_fatal=True)
             block = self.memory.map(buffer)
-        return SGE(block.addr, len(block.view), 0)
+        entry = SGE(block.addr, len(block.view), 0)
+        weakref.finalize(entry, self.memory.abandon, block.addr)
+        return entry
 
     def get_async_event(self) -> AsyncEvent | None:
         """The oldest unread event, or None. It does not wait, and events need no acknowledgement."""
@@ -189,7 +193,7 @@ def open_device(
     :param plugins: objects that wrap hooks on this device alone.
     :param options: the variant's options; `hcaframe drivers` lists them.
     """
-    registry = registry or installed()
+    registry = installed() if registry is None else expect("registry", registry, Registry)
     config = config if isinstance(config, Config) else load_config(config)
     selection = config.select(driver, options, registry)
     if fabric is not None:

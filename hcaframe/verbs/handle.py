@@ -51,6 +51,6 @@ def expect(name: str, value: object, kind: type[T]) -> T:
     return value
 
 
-def as_requests(requests: Any) -> Sequence[Any]:
-    """A list for the hooks. What is not a request is left in it for the driver to refuse by its index."""
-    return list(requests) if isinstance(requests, Iterable) else [requests]
+def as_list(one_or_several: Any) -> Sequence[Any]:
+    """What has the wrong type is left in the list, to be refused by its index."""
+    return list(one_or_several) if isinstance(one_or_several, Iterable) else [one_or_several]

@@ -10,14 +10,14 @@ from hcaframe.abi.work import SGE, MWBind, SendWR
 from hcaframe.buffers.memory import Block
 from hcaframe.engine.keys import Region
 from hcaframe.engine.windows import MemoryWindow
-from hcaframe.errors import VerbsError, invalid
-from hcaframe.verbs.handle import Handle
+from hcaframe.errors import VerbsError, invalid, require_range
+from hcaframe.verbs.handle import Handle, expect
+from hcaframe.verbs.qp import QP
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
     from hcaframe.verbs.pd import PD
-    from hcaframe.verbs.qp import QP
 
 
 class MR(Handle[Region]):
@@ -62,15 +62,16 @@ class MR(Handle[Region]):
         """Change the PD, the buffer or the rights, and keep the keys. A refusal changes nothing."""
         with self._lock:
             self.device.context.require_usable(self.context)
+            pd = self.pd if pd is None else expect("pd", pd, type(self.pd))
             memory = self.device.memory
             block = self._block if buffer is None else memory.map(buffer)
             unused = block
             try:
                 _check_writable(block, self.context.access if access is None else access)
                 translation = None if buffer is None else (block.view, block.addr, len(block.view))
-                self.context.rereg(pd=pd.context if pd else None, access=access, translation=translation)
+                self.context.rereg(pd=pd.context, access=access, translation=translation)
                 unused, self._block = self._block, block
-                self.pd = pd or self.pd
+                self.pd = pd
                 self.buffer = self.buffer if buffer is None else buffer
             finally:
                 if buffer is not None:
@@ -100,7 +101,8 @@ class MW(Handle[MemoryWindow]):
         flags: int = SendFlags.SIGNALED,
     ) -> SendWR:
         """A request that opens part of `mr` under the window's next key. A length of 0 unbinds a type 1 window."""
-        entry = mr.sge(offset, length)
+        require_range("access", access, 0xFFFFFFFF)
+        entry = expect("mr", mr, MR).sge(offset, length)
         rkey = self.rkey & ~0xFF | (self.rkey + 1) & 0xFF
         bind = MWBind(
             mw_rkey=self.rkey,
@@ -130,7 +132,7 @@ class MW(Handle[MemoryWindow]):
             raise invalid(f"{self.context} has been destroyed")
         rkey = self.rkey
         try:
-            qp.post_send(self.bind_request(mr, access, offset, length, wr_id=wr_id, flags=flags))
+            expect("qp", qp, QP).post_send(self.bind_request(mr, access, offset, length, wr_id=wr_id, flags=flags))
         except VerbsError:
             self.rkey = rkey
             raise

@@ -14,7 +14,7 @@ from hcaframe.errors import PostError
 from hcaframe.toolkit.admission import refusal
 from hcaframe.toolkit.queues import QueuePair
 from hcaframe.verbs.cq import CQ
-from hcaframe.verbs.handle import Handle, as_requests
+from hcaframe.verbs.handle import Handle, as_list
 from hcaframe.verbs.receive_queues import SRQ
 from hcaframe.verbs.steering import FieldMatch, Flow
 
@@ -109,7 +109,7 @@ class QP(QPHandle):
         with self._lock:
             if self.context.state < _RTS:
                 raise self._not_ready("send", _RTS)
-            self._post_send(self.queues, (requests,) if type(requests) is SendWR else as_requests(requests))
+            self._post_send(self.queues, (requests,) if type(requests) is SendWR else as_list(requests))
 
     def post_recv(self, requests: RecvWR | Iterable[RecvWR]) -> None:
         """As `post_send`."""
@@ -120,7 +120,7 @@ class QP(QPHandle):
             if self.srq is not None or self.queues.rq is None:
                 raise refusal(f"{context} has no receive queue of its own" + "; post to its SRQ" * bool(self.srq))
             try:
-                self._post_recv(self.queues.rq, (requests,) if type(requests) is RecvWR else as_requests(requests))
+                self._post_recv(self.queues.rq, (requests,) if type(requests) is RecvWR else as_list(requests))
             finally:
                 if context.state is _ERR:
                     context.flush()

@@ -12,7 +12,7 @@ from hcaframe.engine.shared_queues import SRQContext, WQContext
 from hcaframe.toolkit.admission import refusal
 from hcaframe.toolkit.queues import ReceiveQueue
 from hcaframe.verbs.cq import CQ
-from hcaframe.verbs.handle import Handle, as_requests
+from hcaframe.verbs.handle import Handle, as_list
 
 if TYPE_CHECKING:
     from hcaframe.verbs.pd import PD
@@ -48,7 +48,7 @@ class _Receives(Handle[C]):
         with self._lock:
             if self.context.is_destroyed:
                 raise refusal(f"{self.context} has been destroyed")
-            self._post_recv(self.queue, (requests,) if type(requests) is RecvWR else as_requests(requests))
+            self._post_recv(self.queue, (requests,) if type(requests) is RecvWR else as_list(requests))
 
 
 class SRQ(_Receives[SRQContext]):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from hcaframe.engine import ethernet
 from hcaframe.engine.frames import FIELD_SIZES
 from hcaframe.errors import invalid
-from hcaframe.verbs.handle import Handle, expect
+from hcaframe.verbs.handle import Handle, as_list, expect
 from hcaframe.verbs.receive_queues import WQ
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class Flow(Handle[ethernet.Flow]):
         pairs = {}
         for name, wanted in match.items():
             size = FIELD_SIZES.get(name, 16)
-            value, mask = wanted if isinstance(wanted, tuple) else (wanted, b"\xff" * size)
+            value, mask = wanted if isinstance(wanted, tuple) and len(wanted) == 2 else (wanted, b"\xff" * size)
             pairs[name] = (_field_bytes(name, value, size), _field_bytes(name, mask, size))
         with qp.device.fabric.lock:
             super().__init__(qp.device, ethernet.Flow(qp.context, pairs, priority, port_num))
@@ -35,7 +35,7 @@ class Flow(Handle[ethernet.Flow]):
 
 class RwqIndTable(Handle[ethernet.IndirectionTable]):
     def __init__(self, device: Device, wqs: Sequence[WQ]) -> None:
-        contexts = [expect("an entry of the table", wq, WQ).context for wq in wqs]
+        contexts = [expect("an entry of the table", wq, WQ).context for wq in as_list(wqs)]
         super().__init__(device, ethernet.IndirectionTable(device.context, contexts))
 
 

@@ -91,6 +91,9 @@ def test_a_file_as_people_save_it_means_the_same(folder, respell):
         (b'driver = "tavor"\n[options]\nlink_layer = "ethernet"', "link_layer of tavor: .* no Ethernet"),
         (b'[[faults]]\nkind = "dorp"', r"faults\[0\]: .*Did you mean 'drop'"),
         (b'[[faults]]\nkind = "drop"\nprobability = 2', "probability is 2"),
+        (b'[[faults]]\nkind = "drop"\nport = 1', "a drop fault takes no `port`"),
+        (b'[[faults]]\nkind = "kill"\nseconds = 1', "a kill fault takes no `seconds`"),
+        (b'[[faults]]\nkind = "kill"\ndevice = 0', "must be a device or its name"),
         ('driver = "tavor"'.encode("utf-16"), "not UTF-8"),
         (b"a = " + b"[" * 5000, "nested too deeply"),
         (b"#" * (2 << 20), "larger than"),
@@ -101,6 +104,10 @@ def test_a_bad_file_is_named_with_its_key(folder, text, complaint):
     (folder / "hcaframe.toml").write_bytes(text)
     with pytest.raises(ConfigError, match=f"hcaframe.toml: .*{complaint}"):
         chosen()
+
+
+def test_an_option_takes_the_enum_that_names_its_value():
+    assert chosen(link_layer=hcaframe.LinkLayer.ETHERNET).options.link_layer == "ethernet"
 
 
 def test_options_for_a_misspelt_driver_are_not_dropped_unseen(folder):

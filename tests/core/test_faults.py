@@ -1,6 +1,6 @@
 import pytest
 
-from hcaframe import Fabric, Opcode, PortState, QPState, QPType, VerbsError, connect, open_device
+from hcaframe import Fabric, Fault, Opcode, PortState, QPState, QPType, VerbsError, connect, open_device
 from tests.core.rig import Rig
 
 TIMEOUT = 4.096e-6 * 2**14
@@ -58,6 +58,25 @@ def test_forced_rnr_uses_up_retries(variant, count, status):
     rig.fabric.inject("rnr", qp=rig.b.qp, count=count)
     rig.post()
     assert (rig.a.statuses(), rig.violations) == ([status], [])
+
+
+def test_an_hour_of_forced_rnr_takes_few_retries(variant):
+    rig = Rig(variant)
+    rig.b.receive()
+    fault = rig.fabric.inject("rnr", seconds=3600)
+    rig.post()
+    assert rig.a.cq.wait(timeout=4000)[0].status.name == "SUCCESS"
+    assert (3600 <= rig.fabric.now < 3700, fault.fired < 2000) == (True, True)
+
+
+@pytest.mark.parametrize(("probability", "fired"), [(0, 0), (0.2, 1)])
+def test_an_event_with_a_probability_waits_for_its_message(variant, probability, fired):
+    rig = Rig(variant)
+    fault = rig.fabric.inject(Fault(kind="port_down", probability=probability, seconds=0.1))
+    assert not fault.fired
+    for _ in range(30):
+        rig.write()
+    assert (rig.a.statuses(30), fault.fired) == (["SUCCESS"] * 30, fired)
 
 
 @pytest.mark.parametrize(("seconds", "status"), [(6.5 * TIMEOUT, "SUCCESS"), (7.5 * TIMEOUT, "RETRY_EXC_ERR")])

@@ -1,4 +1,5 @@
 import errno
+import gc
 
 import pytest
 
@@ -70,7 +71,9 @@ def test_inline_data_needs_no_registration():
     qp = rig.a.pd.create_qp(QPType.RC, rig.a.cq, cap=QPCap(max_inline_data=32), sq_sig_all=True)
     rig.a.qp = qp
     connect(qp, rig.b.qp)
-    rig.write(sg_list=[rig.a.device.sge(b"loose")], flags=SendFlags.INLINE)
+    source = bytearray(b"loose")
+    rig.write(sg_list=[rig.a.device.sge(source)], flags=SendFlags.INLINE)
+    source.clear()
     assert rig.b.buffer[:5] == b"loose"
 
 
@@ -87,6 +90,20 @@ def test_what_cannot_be_registered_is_refused(buffer, code):
     with pytest.raises(VerbsError) as caught:
         Rig().a.pd.reg_mr(buffer, Access.LOCAL_WRITE)
     assert caught.value.errno == code
+
+
+@pytest.mark.parametrize("fields", [{"rkey": 1}, {"opcode": Opcode.RDMA_READ, "sg_list": [SGE(0, 8, 1)]}])
+def test_a_failed_request_holds_on_to_no_buffer(fields):
+    rig = Rig()
+    gc.disable()
+    try:
+        rig.post(**{"opcode": Opcode.RDMA_WRITE} | fields)
+        assert rig.a.statuses() != ["SUCCESS"]
+        for end in (rig.a, rig.b):
+            end.mr.close()
+            end.buffer.clear()
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

@@ -9,7 +9,7 @@ from itertools import combinations
 
 import pytest
 
-from hcaframe import Opcode, PostError, QPCap, QPType, RecvWR, SendWR, VerbsError
+from hcaframe import Opcode, PostError, QPCap, QPType, RecvWR, SendWR, VerbsError, bring_up, connect
 from tests.core.rig import EVERY_RIGHT, VARIANTS, Rig
 
 
@@ -95,6 +95,25 @@ def test_memory_stays_flat_as_objects_come_and_go():
     end = Rig().a
     assert growth(lambda: end.pd.reg_mr(end.buffer).close()) < 4000
     assert growth(lambda: end.pd.create_qp(QPType.RC, end.cq).close(), 300) < 4000
+    assert growth(lambda: end.device.sge(b"inline")) < 4000
+
+
+def test_memory_stays_flat_as_waiting_requests_are_given_up():
+    rig = Rig()
+    assert growth(lambda: (rig.post(), connect(rig.a.qp, rig.b.qp)), 100) < 4000
+
+
+def test_a_datagram_server_keeps_nothing_of_its_clients():
+    rig = Rig(qp_type=QPType.UD, depth=4)
+
+    def visit():
+        with rig.a.pd.create_qp(QPType.UD, rig.a.cq) as client:
+            bring_up(client)
+            rig.b.receive()
+            client.post_send(rig.request())
+            assert rig.b.statuses() == ["SUCCESS"]
+
+    assert growth(visit, 60) < 60_000
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the resident size from /proc")

@@ -18,6 +18,16 @@ def test_a_paused_fabric_runs_one_request_a_step(variant):
     assert not rig.fabric.step()
 
 
+def test_advance_alone_goes_to_the_next_timer():
+    rig = Rig(attrs={"timeout": 20, "retry_cnt": 1})
+    rig.b.qp.close()
+    rig.write()
+    rig.fabric.advance()
+    assert (rig.fabric.now, rig.a.qp.state.name) == (pytest.approx(4.295, 1e-3), "RTS")
+    rig.fabric.advance()
+    assert (rig.fabric.now, rig.a.qp.state.name) == (pytest.approx(8.590, 1e-3), "ERR")
+
+
 def read_then_write_back(seed, flags):
     """Read the peer's zeros over our data, and write that buffer to another place. Gives what the write carried."""
     rig = Rig(seed=seed)

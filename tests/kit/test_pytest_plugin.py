@@ -25,13 +25,13 @@ def test_pair(hca_pair, hca_device, hca_fabric, hca_variant):
     with hcaframe.open_device() as plain:
         assert plain.variant is hca_variant
 
-@pytest.mark.hca_requires("inline_data", Capability.ROCE)
+@pytest.mark.hca_requires("inline-data", Capability.ROCE)
 @pytest.mark.hca_options(link_layer="ethernet")
 def test_needs(hca_pair):
     assert hca_pair.a.device.query_port().link_layer is LinkLayer.ETHERNET
     assert hca_pair.a.cap.max_inline_data
 
-@pytest.mark.hca_drivers("mthca", "sinai")
+@pytest.mark.hca_drivers(["mthca", "sinai"])
 def test_marked(hca_variant):
     assert hcaframe.open_device().variant.name in ("arbel", "sinai")
 
@@ -72,6 +72,14 @@ def test_fault_is_no_violation(hca_pair, hca_fabric):
     hca_fabric.inject("fail", status="REM_ACCESS_ERR")
     write(hca_pair.a)
     assert hca_pair.a.send_cq.wait()[0].status is WCStatus.REM_ACCESS_ERR
+
+@pytest.fixture
+def untidy(hca_pair):
+    yield
+    break_a_rule(hca_pair.a)
+
+def test_in_a_teardown(untidy):
+    pass
 
 def test_unfired(hca_fabric):
     hca_fabric.inject("drop", nth=5)
@@ -114,9 +122,10 @@ def test_configured(hca_pair, hca_fabric, hca_variant):
 
 
 def test_tests_run_on_the_variants_that_are_named(run):
-    result = run(USES, "--hca-driver=mlx5,Sinai", "--hca-driver", "tavor", HCAFRAME_DRIVER="connectx")
+    late = "def test_late(request): assert request.getfixturevalue('hca_variant').name == 'connectx5'"
+    result = run(USES + late, "--hca-driver=mlx5,Sinai", "--hca-driver", "tavor", HCAFRAME_DRIVER="connectx")
     names = {"pair[connectx5]", "pair[sinai]", "pair[tavor]", "needs[connectx5]", "marked[sinai]", "unrelated"}
-    assert (passed(result), result.returncode) == (names, 0)
+    assert (passed(result), result.returncode) == (names | {"late"}, 0)
 
 
 def test_tests_run_on_all_variants_and_schedules_under_xdist(run):
@@ -129,11 +138,12 @@ def test_tests_run_on_all_variants_and_schedules_under_xdist(run):
 @pytest.mark.parametrize("workers", ["0", "1"], ids=["alone", "xdist"])
 def test_violations_are_judged_and_unfired_faults_and_seeds_are_reported(run, workers):
     result = run(JUDGED, "-n", workers)
-    assert len(result.outcomes) == 12
+    assert len(result.outcomes) == 13
     assert passed(result) == {"expected", "cleared", "fault_is_no_violation", "unfired"}
     for message in (
         "mr.key: an entry's lkey must name a region",
         "mark it with hca_violations('mr.key')",
+        "a fixture broke 'mr.key'",
         "was expected to break 'mr.key', and did not",
         "Did you mean 'mr.key'?",
         "Did you mean 'ATOMICS'?",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Generator, Iterator
 
 import pytest
@@ -32,6 +33,8 @@ def pytest_configure(config: pytest.Config) -> None:
     names = config.option.kit_variant or registry.variants
     config.stash[_SUBJECTS] = [Subject(registry.variant(name), file, options) for name in names]
     config.stash[_FAILED] = set()
+    # Thousands of test items live to the end, and collections at the usual rate would walk them again and again.
+    gc.set_threshold(50_000)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -66,7 +69,7 @@ def pytest_runtest_call(item: pytest.Function) -> Generator[None]:
     assert isinstance(bench, Bench)
     try:
         yield
-        bench.fabric.advance()
+        bench.fabric.advance(0)
     finally:
         item.add_report_section("call", "violations", describe(bench.violations))
     if bench.violations:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import cast
 
+from hcaframe.abi.enums import Access
 from hcaframe.buffers.memory import PAGE, Bytes
 from hcaframe.engine import checks
 from hcaframe.errors import MemoryGone, VerbsError
@@ -24,11 +25,13 @@ _LARGE = 16384
 class Block:
     """Bytes last read from address `low` on. They may be served again below `high`, which is 0 once they are stale."""
 
-    __slots__ = ("data", "high", "low")
+    __slots__ = ("data", "high", "low", "passed")
 
     def __init__(self) -> None:
         self.data = b""
         self.low = self.high = 0
+        #: Where the last read of memory that peers may read ended.
+        self.passed = 0
 
     def overwrite(self, address: int, data: Bytes) -> None:
         """Follow a store that touches these bytes."""
@@ -95,25 +98,29 @@ class Bus:
 class Process:
     """One address space. It is `gone` after its process has exited or called exec."""
 
-    def __init__(self, bus: Bus, pid: int) -> None:
+    def __init__(self, bus: Bus, pid: int, caller: int) -> None:
         self.bus = bus
         self.pid = pid
+        #: The thread whose command is being served. The pid leads to no memory once the main thread has exited.
+        self.caller = caller
         self.payloads = Stores(self, bus.payloads)
         self.entries = Stores(self, bus.entries)
         self.payload_block = Block()  # One for all regions, since they may overlap.
         self.gone = False
         # Unlike the pid, this descriptor never comes to mean another address space.
-        self.fd = os.open(f"/proc/{pid}/mem", os.O_RDWR)
+        self.fd = os.open(f"/proc/{caller}/mem", os.O_RDWR)
 
     def window(self, addr: int, length: int) -> "RemoteWindow":
         """A ring or a record, which the program has asked the adapter to read and write."""
         self._require_mapped(addr, length, writable=True)
         return RemoteWindow(self, addr, length, Block(), self.entries)
 
-    def region(self, addr: int, length: int, *, writable: bool) -> "RemoteWindow":
+    def region(self, addr: int, length: int, access: int) -> "RemoteWindow":
         """Memory that the program has registered."""
-        self._require_mapped(addr, length, writable=writable)
-        return RegionWindow(self, addr, length, self.payload_block, self.payloads)
+        is_shared = self._require_mapped(addr, length, writable=bool(access & (Access.LOCAL_WRITE | Access.MW_BIND)))
+        is_exposed = access & (Access.REMOTE_READ | Access.REMOTE_ATOMIC | Access.MW_BIND)
+        kind = SharedWindow if is_shared else ExposedWindow if is_exposed else RegionWindow
+        return kind(self, addr, length, self.payload_block, self.payloads)
 
     def check_alive(self) -> bool:
         with suppress(OSError):  # Address 0 is unmapped in a live process, and the end of the file in a dead one.
@@ -144,9 +151,12 @@ class Process:
                     os.pwrite(self.fd, data[start : start + size], address)
                 start += size
 
-    def _require_mapped(self, addr: int, length: int, *, writable: bool) -> None:
-        if length and not procfs.is_mapped(self.pid, addr, addr + length, writable=writable):
+    def _require_mapped(self, addr: int, length: int, *, writable: bool) -> bool:
+        """Returns whether any part is a shared mapping. No page is touched."""
+        modes = procfs.mapping_modes(self.caller, addr, addr + length) if length else set()
+        if not all(mode.startswith(b"rw" if writable else b"r") for mode in modes):
             raise VerbsError(errno.EFAULT, f"the {length} bytes at {addr:#x} are not mapped for that access")
+        return any(mode.endswith(b"s") for mode in modes)
 
 
 class Processes(dict[int, Process]):
@@ -162,7 +172,8 @@ class Processes(dict[int, Process]):
             self._bury(pid)
             return self.of_thread(tid)
         if pid not in self:
-            self[pid] = Process(self.bus, pid)
+            self[pid] = Process(self.bus, pid, tid)
+        self[pid].caller = tid
         return self[pid]
 
     def bury_the_dead(self) -> list[int]:
@@ -181,6 +192,8 @@ class RemoteWindow:
     """A ring or a record. Once its memory has gone, reading it fails its queue, with nobody to blame."""
 
     __slots__ = ("_addr", "_block", "_bus", "_length", "_process", "_stores")
+    #: A store's last piece starts at its last address, masked with this. For an entry, that is its owner byte.
+    _last_piece = ~0
 
     def __init__(self, process: Process, addr: int, length: int, block: Block, stores: Stores) -> None:
         self._process = process
@@ -210,8 +223,10 @@ class RemoteWindow:
         address, block, stores = self._addr + start, self._block, self._stores
         if address < block.high and address + last >= block.low:
             block.overwrite(address, data)
-        # The last byte goes by itself, since one copy may store its bytes in any order.
-        spans, queued = (address, last, address + last, 1), stores.spans
+        # What the program polls goes by itself, since one copy may store its bytes in any order.
+        if (head := ((address + last) & self._last_piece) - address) < 0:
+            head = 0
+        spans, queued = (address, head, address + head, last - head + 1), stores.spans
         if not queued:
             stores.waiting.append(stores)
         if last >= _LARGE or len(queued) > _MOST_QUEUED:
@@ -253,8 +268,39 @@ class RegionWindow(RemoteWindow):
     """A registered region. Reading it raises `MemoryGone` once the memory has gone."""
 
     __slots__ = ()
+    _last_piece = ~7  # Programs poll a message's last word, and must not see part of one.
 
     def _lost(self, reason: str, is_alive: bool) -> Exception:
         gone = MemoryGone(reason)
         gone.owner_died = not is_alive
         return gone
+
+
+class ExposedWindow(RegionWindow):
+    """A region that peers may read while its owner changes it.
+
+    Fetched bytes are served only in rising order, so a version that is read again after its record is read afresh.
+    """
+
+    __slots__ = ()
+
+    def __getitem__(self, span: slice, /) -> Bytes:
+        block = self._block
+        if self._addr + span.start < block.passed:
+            block.high = 0
+        block.passed = self._addr + span.stop
+        return RemoteWindow.__getitem__(self, span)
+
+
+class SharedWindow(RegionWindow):
+    """A region whose bytes may also lie at other addresses, or in other processes. So nothing is kept or put off."""
+
+    __slots__ = ()
+
+    def __getitem__(self, span: slice, /) -> Bytes:
+        self._block.high = 0
+        return super().__getitem__(span)
+
+    def __setitem__(self, span: slice, data: Bytes, /) -> None:
+        super().__setitem__(span, data)
+        self._bus.flush()

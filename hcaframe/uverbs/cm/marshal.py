@@ -17,6 +17,7 @@ from hcaframe.uverbs.cm import wire
 from hcaframe.uverbs.cm.addresses import PACKET_LIFE_TIME, Endpoint, Path
 from hcaframe.uverbs.cm.events import Event, Terms
 from hcaframe.uverbs.cm.identifier import Identifier
+from hcaframe.uverbs.wire import AddressVector
 
 # The port number is big-endian, and the rest is in the host's order.
 _IN, _IN6 = struct.Struct("=H2s4s"), struct.Struct("=H2s4x16sI")
@@ -100,10 +101,10 @@ def _sockaddr(endpoint: Endpoint | None) -> bytes:
     return _IN6.pack(socket.AF_INET6, service, ip.packed, endpoint.scope)
 
 
-def _vector(address: AHAttr) -> wire.AddressVector:
+def _vector(address: AHAttr) -> AddressVector:
     values = asdict(address)
     route = values.pop("grh")
-    return wire.AddressVector(**values, **(route if address.is_global else {}))
+    return AddressVector(**values, **(route if address.is_global else {}))
 
 
 def _path_record(path: Path) -> wire.PathRecord:

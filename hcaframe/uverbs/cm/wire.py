@@ -3,8 +3,7 @@
 from typing import Annotated
 
 from hcaframe.uverbs.cstruct import CStruct, bytes8, bytes16, s32, u8, u16, u32, u64
-from hcaframe.uverbs.wire import AddressVector as AddressVector
-from hcaframe.uverbs.wire import Cap
+from hcaframe.uverbs.wire import AddressVector, Cap
 
 #: A `sockaddr_in6`, or a `sockaddr_in` and padding.
 sockaddr = Annotated[bytes, "28s"]

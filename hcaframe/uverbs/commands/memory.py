@@ -1,15 +1,51 @@
 """Protection domains, regions and windows."""
 
-from hcaframe.abi.enums import Access
+from typing import Annotated
+
 from hcaframe.buffers.memory import Window
 from hcaframe.engine.keys import PDContext, Region, check_region
 from hcaframe.engine.windows import MemoryWindow
 from hcaframe.errors import invalid
 from hcaframe.uverbs import wire
+from hcaframe.uverbs.cstruct import CStruct, u8, u32, u64
 from hcaframe.uverbs.device import OpenDevice, Ownership
 from hcaframe.uverbs.transport import Request
 
 _CHANGE_TRANSLATION, _CHANGE_PD, _CHANGE_ACCESS = 1, 2, 4
+
+
+class RegMr(CStruct):
+    start: u64
+    length: u64
+    hca_va: u64
+    pd_handle: u32
+    access_flags: u32
+
+
+class ReregMr(CStruct):
+    mr_handle: u32
+    flags: u32
+    region: RegMr
+
+
+class Keys(CStruct):
+    lkey: u32
+    rkey: u32
+
+
+class MrResponse(wire.Handle):
+    lkey: u32
+    rkey: u32
+
+
+class AllocMw(CStruct):
+    pd_handle: u32
+    mw_type: u8
+    reserved: Annotated[bytes, "3s"]
+
+
+class MwResponse(wire.Handle):
+    rkey: u32
 
 
 def alloc_pd(device: OpenDevice, _command: wire.Empty, request: Request) -> wire.Handle:
@@ -22,7 +58,7 @@ def dealloc_pd(device: OpenDevice, command: wire.Handle, _request: Request) -> N
     device.destroy(PDContext, command.handle)
 
 
-def reg_mr(device: OpenDevice, command: wire.RegMr, _request: Request) -> wire.MrResponse:
+def reg_mr(device: OpenDevice, command: RegMr, _request: Request) -> MrResponse:
     pd = device.get(PDContext, command.pd_handle)
     window = _pin(device, command.start, command.length, command.hca_va, command.access_flags)
     region = device.context.reg_mr(
@@ -30,10 +66,10 @@ def reg_mr(device: OpenDevice, command: wire.RegMr, _request: Request) -> wire.M
     )
     handle = device.add(region)
     region.owner.address = command.start
-    return wire.MrResponse(handle=handle, lkey=region.lkey, rkey=region.rkey)
+    return MrResponse(handle=handle, lkey=region.lkey, rkey=region.rkey)
 
 
-def rereg_mr(device: OpenDevice, command: wire.ReregMr, _request: Request) -> wire.Keys:
+def rereg_mr(device: OpenDevice, command: ReregMr, _request: Request) -> Keys:
     region, new, flags = device.get(Region, command.mr_handle), command.region, command.flags
     if not flags or flags & ~(_CHANGE_TRANSLATION | _CHANGE_PD | _CHANGE_ACCESS):
         raise invalid(f"the flags {flags:#x} name nothing to change")
@@ -45,16 +81,16 @@ def rereg_mr(device: OpenDevice, command: wire.ReregMr, _request: Request) -> wi
         start, length, iova = region.owner.address, region.end - region.addr, region.addr
     region.rereg(pd=pd, access=access, translation=(_pin(device, start, length, iova, access), iova, length))
     region.owner = Ownership(device.caller, address=start)
-    return wire.Keys(lkey=region.lkey, rkey=region.rkey)
+    return Keys(lkey=region.lkey, rkey=region.rkey)
 
 
 def dereg_mr(device: OpenDevice, command: wire.Handle, _request: Request) -> None:
     device.destroy(Region, command.handle)
 
 
-def alloc_mw(device: OpenDevice, command: wire.AllocMw, _request: Request) -> wire.MwResponse:
+def alloc_mw(device: OpenDevice, command: AllocMw, _request: Request) -> MwResponse:
     window = MemoryWindow(device.get(PDContext, command.pd_handle), command.mw_type)
-    return wire.MwResponse(handle=device.add(window), rkey=window.rkey)
+    return MwResponse(handle=device.add(window), rkey=window.rkey)
 
 
 def dealloc_mw(device: OpenDevice, command: wire.Handle, _request: Request) -> None:
@@ -64,4 +100,4 @@ def dealloc_mw(device: OpenDevice, command: wire.Handle, _request: Request) -> N
 def _pin(device: OpenDevice, start: int, length: int, iova: int, access: int) -> Window:
     """Refuse what the kernel could not pin. Nothing is in fact pinned, or touched."""
     check_region(iova, length, access)
-    return device.caller.region(start, length, writable=bool(access & (Access.LOCAL_WRITE | Access.MW_BIND)))
+    return device.caller.region(start, length, access)

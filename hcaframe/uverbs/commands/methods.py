@@ -10,8 +10,9 @@ from hcaframe.engine.port import Port
 from hcaframe.engine.resource import Resource
 from hcaframe.engine.windows import MemoryWindow
 from hcaframe.errors import invalid, require_range
-from hcaframe.uverbs import sysfs, wire
+from hcaframe.uverbs import sysfs
 from hcaframe.uverbs.commands import COMMANDS
+from hcaframe.uverbs.cstruct import CStruct, bytes16, u32
 from hcaframe.uverbs.device import OpenDevice
 from hcaframe.uverbs.linux.syscalls import error
 from hcaframe.uverbs.transport import Ioctl
@@ -32,6 +33,14 @@ _DESTROYS: dict[tuple[int, int], type[Resource]] = {
     (_FLOW, 0): Flow,
     (_TABLE, 0): IndirectionTable,
 }
+
+
+class GidEntry(CStruct):
+    gid: bytes16
+    gid_index: u32
+    port_num: u32
+    gid_type: u32
+    netdev_ifindex: u32
 
 
 def serve(device: OpenDevice, ioctl: Ioctl) -> None:
@@ -71,7 +80,7 @@ def _query_gid_entry(device: OpenDevice, ioctl: Ioctl) -> None:
 
 
 def _gid_entry(port: Port, index: int) -> bytes:
-    entry = wire.GidEntry(gid=port.gids[index], gid_index=index, port_num=port.number, gid_type=port.gid_types[index])
+    entry = GidEntry(gid=port.gids[index], gid_index=index, port_num=port.number, gid_type=port.gid_types[index])
     entry.netdev_ifindex = socket.if_nametoindex(sysfs.NETDEV) if port.is_ethernet else 0
     return bytes(entry)
 

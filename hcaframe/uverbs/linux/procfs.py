@@ -40,17 +40,22 @@ def describe(tid: int) -> str:
     return f"process {status['Tgid']} ({ascii(status['Name'])[1:-1]})"
 
 
-def is_mapped(pid: int, start: int, end: int, *, writable: bool) -> bool:
-    """Whether the whole range is mapped and may be read, or written. No page is touched."""
-    with open(f"/proc/{pid}/maps", "rb") as maps:
+def descriptor_limit(tid: int) -> int:
+    """The soft limit on open files. ``prlimit`` would need the same user or a capability."""
+    return int(Path(f"/proc/{tid}/limits").read_text().partition("Max open files")[2].split()[0])
+
+
+def mapping_modes(tid: int, start: int, end: int) -> set[bytes]:
+    """The modes of the mappings that hold a range, such as ``rw-p``. A hole has ``----``."""
+    modes = set()
+    with open(f"/proc/{tid}/maps", "rb") as maps:
         for line in maps:
-            span, permissions, _ = line.split(b" ", 2)
+            span, mode, _ = line.split(b" ", 2)
             low, high = (int(edge, 16) for edge in span.split(b"-"))
-            if high <= start:
-                continue
-            if low > start or not permissions.startswith(b"rw" if writable else b"r"):
-                return False
-            if high >= end:
-                return True
-            start = high
-    return False
+            if low > start:
+                break
+            if high > start:
+                modes.add(mode)
+                if (start := high) >= end:
+                    return modes
+    return {*modes, b"----"}

@@ -51,7 +51,7 @@ def command(
         devices = config.select_devices(driver, options)
         outcome = run(program, config, devices, report=report, pcap=pcap, verbose=verbose)
     except CannotRun as obstacle:
-        _fail(125, printable(str(obstacle)))
+        _fail(obstacle.status, printable(str(obstacle)))
     if outcome.returncode < 0:
         _die_of(-outcome.returncode)
     if not outcome.returncode and strict and outcome.violations:

@@ -20,9 +20,10 @@ from hcaframe.errors import HcaError
 from hcaframe.registry import installed
 from hcaframe.uverbs.control import Client
 from hcaframe.uverbs.linux import procfs
-from hcaframe.uverbs.requirements import check_system, provider_for
+from hcaframe.uverbs.requirements import CannotRun, check_system, provider_for
 
 Command = str | Sequence[str | os.PathLike[str]]
+_PAUSE = 0.005
 
 
 @frozen
@@ -71,7 +72,7 @@ class Running(Client):
                 return stdout
             if has_ended or time.monotonic() > self._deadline:
                 self._fail(f"the command {'ended' if has_ended else 'timed out'} before it printed {text!r}")
-            time.sleep(0.005)
+            time.sleep(_PAUSE)
 
     def send(self, text: str) -> None:
         """Write to the command's standard input."""
@@ -113,6 +114,12 @@ class Running(Client):
         if failure is None:
             self.wait()
 
+    def _ask(self, **request: Any) -> Any:
+        # The supervisor listens by the time that it has started the command.
+        while self.process.poll() is None and not procfs.descendants(self.pid) and time.monotonic() < self._deadline:
+            time.sleep(_PAUSE)
+        return super()._ask(**request)
+
     def _read(self, name: str) -> str:
         path = self._folder / name
         return path.read_text(errors="replace") if path.exists() else ""
@@ -120,6 +127,8 @@ class Running(Client):
     def _fail(self, reason: str) -> None:
         self.has_failed = True
         self.stop()
+        if self.process.returncode == CannotRun.status and not self._read("report.json"):
+            pytest.skip(self._read("stderr").strip())
         pytest.fail(f"{reason}\n--- stdout\n{self._read('stdout')}--- stderr\n{self._read('stderr')}", pytrace=False)
 
 

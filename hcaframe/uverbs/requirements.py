@@ -22,6 +22,9 @@ _OLD_KERNEL = "this kernel lacks the seccomp notifications of Linux 5.19; use th
 class CannotRun(HcaError):  # noqa: N818
     """The system does not allow `hcaframe run`."""
 
+    #: The exit status, as `env` has it.
+    status = 125
+
 
 def check_system() -> None:
     if sys.platform != "linux":

@@ -1,7 +1,9 @@
 """Violations, the options that judge a run, and the fixture."""
 
 import json
+import re
 import struct
+import sys
 
 import pytest
 
@@ -56,6 +58,18 @@ def test_the_fixture_runs_a_command(hca_run):
 def test_the_fixture_fails_a_test_for_an_unexpected_violation(run):
     with pytest.raises(pytest.fail.Exception, match=r"the command broke mr\.key"):
         run(scenario("bad_key"))
+
+
+def test_the_fixture_takes_a_fault_as_soon_as_it_has_started(run):
+    running = run.start("read line; cat /sys/class/infiniband/mlx5_0/ports/1/state")
+    running.fault("port_down")
+    assert running.wait().stdout == "1: DOWN\n"
+
+
+def test_the_fixture_skips_where_a_run_cannot_start(run, tmp_path):
+    (tmp_path / "test_inner.py").write_text("def test_it(hca_run): hca_run('true')")
+    result = run([sys.executable, "-m", "pytest", "-rs"], cwd=tmp_path)
+    assert re.search(r"SKIPPED.*runs cannot nest", result.stdout)
 
 
 def test_the_fixture_ends_a_command_that_hangs(run):

@@ -151,6 +151,12 @@ def test_a_child_that_may_not_be_read_is_named_and_still_runs(cli):
     assert result.stderr.count("cannot read the memory of process") == 1
 
 
+def test_a_process_without_room_for_a_device_is_told_why(run):
+    result = run("ulimit -n 100; cat /dev/infiniband/uverbs0")
+    assert "needs a free descriptor from" in result.stderr
+    assert "Too many open files" in result.stderr
+
+
 def test_tavor_is_refused_with_the_reason(cli):
     result = cli("run", "--driver", "tavor", "true")
     assert result.returncode == 2

@@ -150,7 +150,12 @@ class Supervisor:
 
     def _open_node(self, call: Call, node: Node, flags: int) -> int:
         number = next((n for n in reversed(self._reserved) if not os.path.lexists(f"/proc/{call.tid}/fd/{n}")), None)
-        if number is None:
+        if number is None or number >= procfs.descriptor_limit(call.tid):
+            self._warn_once(
+                f"{procfs.describe(call.tid)} cannot open {node.path}, which needs a free descriptor from"
+                f" {self._reserved[0]} to {self._reserved[-1]}. Open it before the process has that many files, and"
+                " lower `ulimit -n` only outside the run"
+            )
             raise error(errno.EMFILE)
         fd = self._track(node, node.open(call))
         os.set_blocking(fd, not flags & os.O_NONBLOCK)

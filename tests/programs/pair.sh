@@ -1,10 +1,19 @@
 #!/bin/sh
-# Runs a program as a server, and again as its client. Both are given the arguments; PORT is where the server listens.
-"$@" &
+# Runs two commands: a server, and its client once the server listens. That is on a TCP port if a third argument names
+# one, and otherwise through rdma_cm.
+listens() {
+    if [ "$1" ]; then
+        grep -qs ":$(printf %04X "$1") 0*:0000 0A" /proc/net/tcp /proc/net/tcp6
+    else
+        grep -q . /sys/class/misc/rdma_cm/listeners
+    fi
+}
+
+sh -c "exec $1" &
 server=$!
-until grep -qs ":$(printf %04X "$PORT") 0*:0000 0A" /proc/net/tcp /proc/net/tcp6; do
+until listens "$3"; do
     kill -0 $server || exit 1
     sleep 0.01
 done
-"$@" 127.0.0.1 || { kill $server; exit 1; }
+sh -c "$2" || { kill $server; exit 1; }
 wait $server

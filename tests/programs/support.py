@@ -1,6 +1,7 @@
 """What the tests of real programs share."""
 
 import os
+import shlex
 import shutil
 import socket
 import sys
@@ -53,8 +54,17 @@ def scenario(*arguments):
     return guest("scenarios", *arguments)
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def served(server, client, port=""):
+    """A shell command that runs `client` once `server` listens: on a TCP port, or else through rdma_cm."""
+    return shlex.join(["sh", str(HERE / "pair.sh"), server, client, str(port)])
+
+
 def pair(program):
     """A shell command that runs `program` as a server and as its client."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    return f"PORT={port} sh '{HERE}/pair.sh' {program} -p {port}"
+    port = free_port()
+    return served(f"{program} -p {port}", f"{program} -p {port} 127.0.0.1", port)

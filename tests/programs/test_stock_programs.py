@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.programs.support import AS_IN_DOCKER, IS_ROOT, UNPRIVILEGED, VARIANTS, pair, require
+from tests.programs.support import AS_IN_DOCKER, IS_ROOT, UNPRIVILEGED, VARIANTS, free_port, pair, require, served
 
 PINGPONGS = [
     "ibv_rc_pingpong -c -n 40 -r 16",
@@ -47,8 +47,9 @@ def test_roce(run, variant):
 
 def test_a_server_that_daemonises(run):
     require("ibverbs-providers", "ibverbs-utils")
-    daemon = "sh -c '[ $# = 3 ] && exec ibv_rc_pingpong -n 20 $@; setsid -f ibv_rc_pingpong -n 20 $@ | cat' -"
-    result = run(pair(daemon))
+    port = free_port()
+    pingpong = f"ibv_rc_pingpong -n 20 -p {port}"
+    result = run(served(f"sh -c 'setsid -f {pingpong} | cat'", f"{pingpong} 127.0.0.1", port))
     assert (result.returncode, result.stdout.count("20 iters")) == (0, 2)
 
 

@@ -1,13 +1,11 @@
 """libfabric and UCX move their data over the model. The count of its messages shows that they took no fallback."""
 
 import re
-import socket
 from pathlib import Path
 
 import pytest
 
-from tests.programs.support import HERE as PROGRAMS
-from tests.programs.support import pair, require
+from tests.programs.support import free_port, pair, require, served
 
 LINK_LAYERS = ["infiniband", "ethernet"]
 ITERATIONS = 100
@@ -31,12 +29,10 @@ def ucx_perftest(run, transports, *tests, **settings):
 def test_libfabric(run, build, link_layer):
     require("libfabric-bin")
     preload = build(Path(__file__).with_name("plain_loopback.c"), "-shared", "-fPIC")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    # The server takes its port from -B and the client from -P.
-    pingpong = f"LD_PRELOAD={preload} fi_pingpong -p verbs -e msg -c -I 10"
-    either = f"sh -c 'if [ $# = 0 ]; then {pingpong} -B $PORT; else {pingpong} -P $PORT $1; fi' sh"
-    result = run(f"PORT={port} sh '{PROGRAMS}/pair.sh' {either}", options={"link_layer": link_layer})
+    port, pingpong = free_port(), f"env LD_PRELOAD={preload} fi_pingpong -p verbs -e msg -c -I 10"
+    result = run(
+        served(f"{pingpong} -B {port}", f"{pingpong} -P {port} 127.0.0.1", port), options={"link_layer": link_layer}
+    )
     assert result.returncode == 0, result.stderr
     sizes = set(re.findall(r"^(\w+) +10 +=10 ", result.stdout, re.MULTILINE))
     assert {"64", "1m"} <= sizes

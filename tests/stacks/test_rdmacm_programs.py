@@ -3,14 +3,13 @@
 import json
 import os
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from tests.programs.support import UNPRIVILEGED, require
+from tests.programs.support import UNPRIVILEGED, require, served
 
 HERE = Path(__file__).parent
 EXAMPLE = HERE.parents[1] / "examples" / "reconnect-cm"
@@ -33,14 +32,10 @@ def _packages():
     require("ibverbs-providers", "rdmacm-utils")
 
 
-def pair(server, client):
-    return shlex.join(["sh", str(HERE / "pair.sh"), server, client])
-
-
 @pytest.mark.parametrize(("variant", "link_layer"), DEVICES)
 def test_stock_programs_pass_unprivileged(cli, variant, link_layer):
     require("perftest")
-    script = "\n".join(["set -ex", "test $(id -u) != 0", *(pair(server, client) for server, client, _ in PAIRS)])
+    script = "\n".join(["set -ex", "test $(id -u) != 0", *(served(server, client) for server, client, _ in PAIRS)])
     options = [f"--option=link_layer={link_layer}"] if link_layer else []
     result = cli("run", "--strict", "--driver", variant, *options, "sh", "-c", script, prefix=UNPRIVILEGED, cwd="/")
     assert result.returncode == 0, result.stderr
@@ -66,7 +61,7 @@ def test_a_source_address_picks_the_clients_device(run, tmp_path, link_layer):
     config = tmp_path / "hcaframe.toml"
     devices = '[[devices]]\ndriver = "connectx5"\n[[devices]]\ndriver = "connectx3"\n'
     config.write_text(devices + '[[faults]]\nkind = "delay"\nseconds = 0.001\ndevice = "mlx4_0"\n')
-    script = pair("rping -s -V -C 3", "rping -c -V -C 3 -I 198.18.0.2 -a 127.0.0.1")
+    script = served("rping -s -V -C 3", "rping -c -V -C 3 -I 198.18.0.2 -a 127.0.0.1")
     result = run(script, config=config, options={"link_layer": link_layer})
     assert (result.returncode, result.unfired_faults) == (0, [])
 
@@ -74,7 +69,7 @@ def test_a_source_address_picks_the_clients_device(run, tmp_path, link_layer):
 def test_rping_reports_each_way_to_fail_and_then_connects(run):
     client, fault = "rping -c -V -C 1 -a 127.0.0.1", f"{sys.executable} -m hcaframe fault"
     faulty = f"{fault} connect_reject; {client}; {fault} connect_timeout; {client}; {client}"
-    result = run(f"{client}; {pair('rping -s -V -C 1', faulty)}")
+    result = run(f"{client}; {served('rping -s -V -C 1', faulty)}")
     events = re.findall(r"cma event RDMA_CM_EVENT_(\w+), error (-?\d+)", result.stderr)
     assert events == [("REJECTED", "8"), ("REJECTED", "28"), ("UNREACHABLE", "-110")]
     assert result.returncode == 0
@@ -82,8 +77,8 @@ def test_rping_reports_each_way_to_fail_and_then_connects(run):
 
 def test_a_script_can_see_who_listens(run):
     listeners = "cat /sys/class/misc/rdma_cm/listeners"
-    served = pair("rping -s -p 7 -a 127.0.0.1", f"{listeners}; rping -c -C 1 -p 7 -a 127.0.0.1")
-    assert run(f"{served}; {listeners}").stdout.split() == ["tcp", "127.0.0.1", "7"]
+    script = served("rping -s -p 7 -a 127.0.0.1", f"{listeners}; rping -c -C 1 -p 7 -a 127.0.0.1")
+    assert run(f"{script}; {listeners}").stdout.split() == ["tcp", "127.0.0.1", "7"]
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)

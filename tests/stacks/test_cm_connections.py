@@ -1,8 +1,7 @@
-"""The connection manager's state machine, in process and on virtual time."""
+"""rdma_cm: making, refusing and ending connections."""
 
 import errno
 from contextlib import suppress
-from ipaddress import ip_address
 
 import pytest
 from hypothesis import given, settings
@@ -11,90 +10,12 @@ from hypothesis import strategies as st
 import hcaframe
 from hcaframe import Access, QPState, QPType
 from hcaframe.errors import VerbsError
-from hcaframe.uverbs.cm.addresses import Endpoint
-from hcaframe.uverbs.cm.events import EventKind, Refusal, Terms
-from hcaframe.uverbs.cm.identifier import Identifier
-from hcaframe.uverbs.cm.manager import Manager
+from hcaframe.uverbs.cm.events import Refusal, Terms
 from hcaframe.uverbs.cm.qp_setup import qp_attributes
 from hcaframe.uverbs.cm.services import PortSpace
+from tests.stacks.network import NO_TERMS, SERVICE, Network, at, refusal, take
 
-SERVICE = 7471
 TIMED_OUT = -errno.ETIMEDOUT
-NO_TERMS = Terms()
-
-
-def at(ip, service=0):
-    return Endpoint(ip_address(ip), service)
-
-
-def watch(identifier):
-    identifier.events = []
-    identifier.post = identifier.events.append
-    return identifier
-
-
-def take(identifier):
-    """The kind and status of each event since the last call."""
-    events, identifier.events[:] = list(identifier.events), []
-    return [(event.kind.name, event.status) for event in events]
-
-
-def refusal(call, *arguments):
-    with pytest.raises(VerbsError) as raised:
-        call(*arguments)
-    return raised.value.errno
-
-
-class Network:
-    """Two devices. Servers are on the first, which has the loopback addresses, and clients on the second."""
-
-    def __init__(self, fabric, link_layer, clients_link_layer=None):
-        self.fabric = fabric
-        for layer in (link_layer, clients_link_layer or link_layer):
-            hcaframe.open_device("connectx5", fabric=fabric, link_layer=layer)
-        self.server_port, self.client_port = (hca.ports[0] for hca in fabric.hcas)
-        self.manager = Manager(fabric)
-
-    def new(self, space=PortSpace.TCP, qp_type=None):
-        qp_type = qp_type or (QPType.UD if space is PortSpace.UDP else QPType.RC)
-        return watch(Identifier(self.manager, space, qp_type))
-
-    def listener(self, ip="0.0.0.0", backlog=0, **kind):
-        listener = self.new(**kind)
-        listener.bind(at(ip, SERVICE))
-        listener.listen(backlog)
-        return listener
-
-    def routed(self, ip="127.0.0.1", **kind):
-        client = self.new(**kind)
-        client.resolve_address(Endpoint(self.client_port.ip) if "." in ip else None, at(ip, SERVICE))
-        client.resolve_route()
-        assert take(client) == [("ADDR_RESOLVED", 0), ("ROUTE_RESOLVED", 0)]
-        return client
-
-    def client(self, terms=NO_TERMS, **where):
-        client = self.routed(**where)
-        client.connect(terms)
-        return client
-
-    def requested(self, terms=NO_TERMS, **kind):
-        listener = self.listener(**kind)
-        client = self.client(terms, **kind)
-        self.request = listener.events.pop()
-        return client, watch(self.request.child)
-
-    def established(self):
-        client, server = self.requested()
-        server.accept(NO_TERMS)
-        client.connection.confirm()
-        assert (take(client), take(server)) == ([("CONNECT_RESPONSE", 0)], [("ESTABLISHED", 0)])
-        return client, server
-
-
-@pytest.fixture(params=["infiniband", "ethernet"])
-def net(request):
-    with hcaframe.Fabric() as fabric:
-        yield Network(fabric, request.param)
 
 
 def test_each_end_is_told_how_to_set_its_qp_up(net):
@@ -173,24 +94,6 @@ def test_a_listener_may_be_a_moment_late(net):
 def test_a_listener_turns_another_qp_type_away(net):
     net.listener(space=PortSpace.IB, qp_type=QPType.UC)
     assert take(net.client(space=PortSpace.IB)) == [("REJECTED", 28)]
-
-
-@pytest.mark.parametrize(
-    ("bound", "target", "is_heard"),
-    [
-        ("127.0.0.1", "127.0.0.1", True),
-        ("127.0.0.1", "127.0.0.2", False),
-        ("0.0.0.0", "127.0.0.2", True),
-        ("0.0.0.0", "::1", False),
-        ("::", "::1", True),
-        ("::", "127.0.0.1", True),
-    ],
-)
-def test_a_listener_hears_its_own_addresses(net, bound, target, is_heard):
-    listener = net.listener(bound)
-    client = net.client(ip=target)
-    net.fabric.advance(0.5)
-    assert (take(listener), take(client)) == (([("CONNECT_REQUEST", 0)], []) if is_heard else ([], [("REJECTED", 8)]))
 
 
 def test_a_request_waits_for_room_in_the_backlog(net):
@@ -293,27 +196,6 @@ def test_a_request_outlasts_a_short_outage(net, seconds, events):
     assert (take(client), len(listener.events)) == (events, 0 if events else 1)
 
 
-def test_nothing_resolves_while_the_port_is_down(net):
-    early, late = net.new(), net.new()
-    early.resolve_address(None, at("127.0.0.1"))
-    outage = net.fabric.inject("port_down")
-    early.resolve_route()
-    late.resolve_address(None, at("127.0.0.1"))
-    assert take(early)[1:] == [("ROUTE_ERROR", -errno.EHOSTUNREACH)]
-    assert take(late) == [("ADDR_ERROR", -errno.EHOSTUNREACH)]
-    outage.end()
-    late.resolve_address(None, at("127.0.0.1"))
-    assert take(late) == [("ADDR_RESOLVED", 0)]
-
-
-def test_no_path_joins_two_link_layers():
-    with hcaframe.Fabric() as fabric:
-        net = Network(fabric, "infiniband", "ethernet")
-        client = net.new()
-        client.resolve_address(Endpoint(net.client_port.ip), at("127.0.0.1"))
-        assert take(client) == [("ADDR_ERROR", -errno.EHOSTUNREACH)]
-
-
 @pytest.mark.parametrize(
     ("kind", "space", "event"),
     [
@@ -338,84 +220,6 @@ def test_a_datagram_lookup_names_the_servers_qp(net):
     terms = client.events[0].terms
     assert (take(client), terms.qp_num, terms.qkey) == ([("ESTABLISHED", 0)], 0x22, 0x01234567)
     assert net.server_port.answers_to(terms.ah_attr)
-
-
-@pytest.mark.parametrize(
-    ("first", "second", "number"),
-    [
-        ("127.0.0.1", "127.0.0.1", errno.EADDRINUSE),
-        ("0.0.0.0", "127.0.0.1", errno.EADDRNOTAVAIL),
-        ("0.0.0.0", "::", errno.EADDRNOTAVAIL),
-    ],
-)
-def test_an_address_is_held_until_its_identifier_goes(net, first, second, number):
-    holder, other = net.listener(first), net.new()
-    assert refusal(other.bind, at(second, SERVICE)) == number
-    holder.destroy()
-    other.bind(at(second, SERVICE))
-    assert other.source.service == SERVICE
-
-
-def test_afonly_lets_each_family_have_a_listener(net):
-    old, new = net.listener(), net.new()
-    new.set_one_family(True)
-    new.bind(at("::", SERVICE))
-    new.listen(0)
-    net.client(ip="::1")
-    assert (take(old), take(new)) == ([], [("CONNECT_REQUEST", 0)])
-
-
-def test_reuseaddr_shares_an_address_among_those_that_do_not_listen(net):
-    first, second, third = sharers = [net.new() for _ in range(3)]
-    for sharer in sharers:
-        sharer.set_reuse(True)
-    first.bind(at("127.0.0.1", SERVICE))
-    second.bind(at("127.0.0.1", SERVICE))
-    assert refusal(first.listen, 0) == errno.EADDRINUSE
-    second.destroy()
-    first.listen(0)
-    assert refusal(third.bind, at("127.0.0.1", SERVICE)) == errno.EADDRINUSE
-
-
-def test_an_address_brings_its_device(net):
-    wildcard, loopback, own = identifiers = [net.new() for _ in range(3)]
-    for identifier, ip in zip(identifiers, ("0.0.0.0", "127.0.0.1", net.client_port.ip), strict=True):
-        identifier.bind(at(ip))
-    assert (wildcard.local, loopback.local.port, own.local.port) == (None, net.server_port, net.client_port)
-    assert len({identifier.source.service for identifier in identifiers} - {0}) == 3
-    assert refusal(net.new().bind, at("224.0.0.9")) == errno.EADDRNOTAVAIL
-
-
-def test_the_gid_table_limits_the_addresses_in_use():
-    with hcaframe.Fabric() as fabric:
-        net = Network(fabric, "ethernet")
-        for host in range(1, 15):
-            net.new().bind(at(f"127.0.0.{host}"))
-        assert refusal(net.new().bind, at("127.0.0.15")) == errno.EADDRNOTAVAIL
-        assert len(net.server_port.gids) == 32
-
-
-def test_the_type_of_service_reaches_both_ends_on_ethernet(net):
-    listener, client = net.listener(), net.new()
-    client.set_traffic_class(0x68)
-    client.resolve_address(None, at("127.0.0.1", SERVICE))
-    client.resolve_route()
-    client.connect(NO_TERMS)
-    address = qp_attributes(listener.events[0].child, QPState.RTR)["ah_attr"]
-    assert address.grh.traffic_class == (0x68 if net.server_port.is_ethernet else 0)
-
-
-@pytest.mark.parametrize(
-    ("group", "on_infiniband", "on_ethernet"),
-    [("239.1.2.3", "ff12:4001:ffff::f01:203", "::ffff:239.1.2.3"), ("ff05::9", "ff12:6001:ffff::9", "ff05::9")],
-)
-def test_a_group_has_the_gid_that_linux_gives_it(net, group, on_infiniband, on_ethernet):
-    member = net.new(PortSpace.UDP)
-    member.bind(at("127.0.0.1"))
-    event = member.join(at(group))
-    expected = on_ethernet if net.server_port.is_ethernet else on_infiniband
-    assert (event.kind, event.terms.qp_num) == (EventKind.MULTICAST_JOIN, 0xFFFFFF)
-    assert event.terms.ah_attr.grh.dgid == ip_address(expected).packed
 
 
 def test_calls_out_of_order_are_refused(net):

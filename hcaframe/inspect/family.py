@@ -14,7 +14,9 @@ from hcaframe.buffers.segment import Segment
 from hcaframe.errors import FieldError
 from hcaframe.inspect.entries import Cqe, Part, Wqe
 from hcaframe.inspect.phrases import Phrase
+from hcaframe.toolkit.counted import FreeListQueue
 from hcaframe.toolkit.queues import CompletionQueue, WorkQueue
+from hcaframe.toolkit.segments import SRQNext
 
 __all__ = [
     "Cqe",
@@ -82,6 +84,8 @@ class Family(ABC):
         wqe.take_scatter_list()
 
     def occupancy(self, queue: WorkQueue) -> Occupancy:
+        if isinstance(queue, FreeListQueue):
+            return linked_occupancy(queue, queue.first_free, lambda slot: SRQNext.unpack(slot).next_index)
         slots = [request % queue.ring.slots for request in range(queue.tail, queue.head + 1)]
         return Occupancy([(slot, queue.wr_ids[slot]) for slot in slots[:-1]], slots[-1])
 

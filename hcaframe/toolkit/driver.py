@@ -109,9 +109,11 @@ class Driver(ABC):
     def poll_cq(self, cq: CompletionQueue, num_entries: int) -> list[WC]:
         if not cq.kept:
             return cq.poll(num_entries)
+        if (missing := num_entries - len(cq.kept)) > 0:
+            cq.kept += cq.poll(missing)
         taken = cq.kept[:num_entries]
         del cq.kept[:num_entries]
-        return taken + cq.poll(num_entries - len(taken))
+        return taken
 
 
 def _refused(error: Exception, requests: Sequence[object], index: int, kind: type[SendWR] | type[RecvWR]) -> Exception:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
@@ -12,6 +13,7 @@ from hcaframe.abi.opcodes import DATAGRAM_QP_TYPES
 from hcaframe.abi.work import WC, RecvWR, SendWR
 from hcaframe.buffers.ring import Ring, RingLayout
 from hcaframe.engine.layouts import CQLayout, QPLayout, QPSpec, RQLayout
+from hcaframe.errors import VerbsError
 
 
 class WorkQueue:
@@ -70,16 +72,24 @@ class CompletionQueue(ABC):
     def __init__(self, ring: Ring, cqe: int, extra: Mapping[str, int] | None = None) -> None:
         self.ring = ring
         self.layout = CQLayout(cqe=cqe, ring=ring.layout, extra=extra or {})
-        #: Completions that the core took out of the ring early, to clean or resize it.
+        #: Completions that have left the ring, and come first in the next poll.
         self.kept: list[WC] = []
 
     @abstractmethod
     def poll(self, limit: int) -> list[WC]:
-        """Take up to `limit` completions, advance their queues' `tail`, and hand the entries back to the adapter."""
+        """Take up to `limit` completions, advance their queues' `tail`, and hand the entries back to the adapter.
+
+        At an entry that names no request, step over it and raise what `stray` gives.
+        """
 
     @abstractmethod
     def arm(self, solicited_only: bool) -> None:
         """Ask the adapter for one event."""
+
+    def stray(self, entry: object, before: list[WC]) -> VerbsError:
+        """The error for an `entry` that names no request. The completions `before` it come with the next poll."""
+        self.kept += before
+        return VerbsError(errno.EIO, f"a CQE names no request of this device: {entry}")
 
     def event_taken(self) -> None:  # noqa: B027
         """The program has taken one of this CQ's events from its channel."""

@@ -1,6 +1,6 @@
 """Segments that several families share, each encoded and decoded here once.
 
-Source: rdma-core's providers; the three Mellanox families agree on all of these.
+Source: rdma-core's providers.
 """
 
 from __future__ import annotations
@@ -49,6 +49,13 @@ class Atomic(Segment, size=16):
     compare = uint(0x08, 8, doc="0 in a fetch-and-add")
 
 
+class SRQNext(Segment, size=16):
+    """Opens an SRQ's WQE where the free slots are linked by number."""
+
+    next_index = uint(0x02, 2, doc="the slot of the next WQE")
+    signature = uint(0x04, 1, doc="where the family has signatures")
+
+
 # The core has checked the widths of whatever a request brings.
 #: `pack_data(byte_count, lkey, addr)` and `read_data(buffer, at)`. What is read is an `Entry`.
 pack_data = DataSegment.packer(checked=False)
@@ -76,10 +83,12 @@ STATUS_OF_SYNDROME = {
     0x16: WCStatus.RNR_RETRY_EXC_ERR,
     0x22: WCStatus.REM_ABORT_ERR,
 }
-#: The reverse. Drivers report any syndrome that they do not know as GENERAL_ERR.
-SYNDROME_OF_STATUS = {status: syndrome for syndrome, status in STATUS_OF_SYNDROME.items()} | {
-    WCStatus.GENERAL_ERR: 0xFF
-}
+_SYNDROME_OF_STATUS = {status: syndrome for syndrome, status in STATUS_OF_SYNDROME.items()}
+
+
+def syndrome_of(status: WCStatus) -> int:
+    """A status that has no syndrome gets one that drivers do not know, and so report as GENERAL_ERR."""
+    return _SYNDROME_OF_STATUS.get(status, 0xFF)
 
 
 def write_entries(window: Window, at: int, sg_list: Sequence[SGE], room: int = 0) -> int:

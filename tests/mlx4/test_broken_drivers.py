@@ -5,13 +5,13 @@ from attrs import evolve
 
 import hcaframe
 from hcaframe import EventType, QPCap, QPState, QPType, RecvWR, SendFlags, WCStatus
-from hcaframe.toolkit import InlineHeader
+from hcaframe.toolkit import InlineHeader, SRQNext
 from hcaframe_mlx4.driver import encoding, sizing
 from hcaframe_mlx4.driver.lineage import KERNEL, LINEAGES
 from hcaframe_mlx4.driver.send import FixedRing
 from hcaframe_mlx4.driver.shrinking import ShrinkingRing
 from hcaframe_mlx4.driver.special import SpecialRing
-from hcaframe_mlx4.segments import CHUNK, MLX, STAMPS, Control, Counter, SRQNext
+from hcaframe_mlx4.segments import CHUNK, MLX, STAMPS, Control, Counter
 from hcaframe_mlx4.variants import CONNECTX
 from tests.mlx4.link import Link, with_fixed_ring, with_rings, with_shrinking_ring
 
@@ -71,7 +71,7 @@ def test_a_signalled_nop_makes_the_poll_fail_and_loses_nothing():
     link = Link(with_shrinking_ring(SignalsNOPs))
     link.send(*[8] * 41)
     link.post(link.request(8, wr_id=41))
-    with pytest.raises(hcaframe.VerbsError, match="NOP"):
+    with pytest.raises(hcaframe.VerbsError, match="names no request"):
         link.send_cq.poll()
     assert [wc.wr_id for wc in link.send_cq.poll()] == [41]
     assert link.broken == ["mlx4.nop_nec"]

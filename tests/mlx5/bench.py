@@ -2,13 +2,12 @@
 
 import hcaframe
 from hcaframe import Access, QPCap, RecvWR, SendFlags, SendWR, WCStatus
-from hcaframe.toolkit import SYNDROME_OF_STATUS, DataSegment
+from hcaframe.toolkit import STATUS_OF_SYNDROME, DataSegment
 from hcaframe_mlx5.segments import Control, CqeOpcode, ErrorCqe, Report, WireOpcode
 
 EVERY_RIGHT = Access.LOCAL_WRITE | Access.REMOTE_WRITE | Access.REMOTE_READ | Access.REMOTE_ATOMIC | Access.MW_BIND
 PATTERN = bytes(range(1, 129)) * 8
 REGISTER = 0xA00
-STATUS_OF_CQE = {syndrome: status for status, syndrome in SYNDROME_OF_STATUS.items()}
 
 
 class Bench:
@@ -68,7 +67,7 @@ class Bench:
         ring = self.send_cq.queue.ring
         cqes = [ErrorCqe.unpack(ring.view, at) for at in range(0, len(ring.view), 64)]
         return [
-            WCStatus.SUCCESS if cqe.opcode == CqeOpcode.REQ else STATUS_OF_CQE[cqe.syndrome]
+            WCStatus.SUCCESS if cqe.opcode == CqeOpcode.REQ else STATUS_OF_SYNDROME[cqe.syndrome]
             for cqe in cqes
             if cqe.opcode != CqeOpcode.INVALID
         ]

@@ -5,8 +5,9 @@ from attrs import evolve
 
 import hcaframe
 from hcaframe import EventType, Opcode, QPState, RecvWR, WCStatus
+from hcaframe.toolkit import SRQNext
 from hcaframe_mlx5.driver import Mlx5Driver
-from hcaframe_mlx5.segments import CQ_DOORBELL, CqDoorbell, Report, SrqNext, WireOpcode
+from hcaframe_mlx5.segments import CQ_DOORBELL, CqDoorbell, Report, WireOpcode
 from hcaframe_mlx5.variants import CONNECTX5
 
 OK = WCStatus.SUCCESS
@@ -133,7 +134,7 @@ def test_a_long_message_finds_a_missing_terminator(bench):
 def test_an_srq_link_must_name_another_slot(open_bench, link):
     bench = open_bench(srq=True)
     bench.receive()
-    SrqNext.pack_into(bench.srq.queue.ring.view, 0, next_index=link)
+    SRQNext.pack_into(bench.srq.queue.ring.view, 0, next_index=link)
     bench.send(8)
     assert bench.take_violations() == ["mlx5.srq_link"]
 

@@ -92,7 +92,6 @@ def test_a_stray_cqe_is_refused_and_loses_no_other(stray):
     pair.write(1, 2, 3, opcode=Opcode.RDMA_WRITE)
     view = pair.sent.queue.ring.view
     CQE.pack_into(view, CQE.size, **vars(CQE.unpack(view, CQE.size)) | stray)
-    assert outcomes(pair.sent) == [(1, "SUCCESS")]
     with pytest.raises(VerbsError, match="names no request"):
         pair.sent.poll()
-    assert outcomes(pair.sent) == [(3, "SUCCESS")]
+    assert outcomes(pair.sent) == [(1, "SUCCESS"), (3, "SUCCESS")]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, cast
 
 from attrs import Factory, frozen
 
@@ -12,6 +12,7 @@ from hcaframe.abi.enums import QPType
 from hcaframe.buffers.ring import align, next_power_of_two
 from hcaframe.errors import HcaError
 from hcaframe.raw import RawQP
+from hcaframe.toolkit.readers import CountedReader
 from hcaframe.toolkit.segments import DataSegment
 
 
@@ -70,7 +71,11 @@ class SavedRing(ABC):
         count = max(align(len(used), stride) - first * stride % len(data), 0) // stride
         return Extent(data=data, stride=stride, first=first, count=self.count or count, qpn=self.qpn)
 
-    def whole_ring(self, stride: int, blank: bytes = b"") -> bytes:
-        """The data, filled up with zeros to a whole slot, and with `blank` slots to a power of two of them."""
-        slots = -(-len(self.data) // stride)
-        return self.data.ljust(slots * stride, b"\0") + blank.ljust(stride, b"\0") * (next_power_of_two(slots) - slots)
+    def announce_scatter_lists(self, qp: RawQP, extent: Extent) -> None:
+        """`announce` for a receive ring that a `CountedReader` reads."""
+        cast(CountedReader, qp.context.receiver).skip_to(extent.first)
+        qp.rq.record[:] = ((extent.first + extent.count) & 0xFFFF).to_bytes(4)
+
+    def whole_ring(self, stride: int) -> bytes:
+        """The data, filled up with zeros to a power of two of slots."""
+        return self.data.ljust(next_power_of_two(align(len(self.data), stride) // stride) * stride, b"\0")

@@ -185,6 +185,7 @@ class Player:
             self.completions = self.device.hooks["poll_cq"](queue, step["num_entries"])
             result = len(self.completions)
         except VerbsError:
+            queue.kept.clear()  # A C program never sees the completions before the bad entry.
             self.completions, result = [], _POLL_ERROR
         finally:
             host.memory = self.device.memory

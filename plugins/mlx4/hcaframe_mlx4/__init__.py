@@ -10,7 +10,7 @@ from hcaframe_mlx4.adapter import Mlx4Adapter
 from hcaframe_mlx4.variants import CONNECTX, CONNECTX3
 
 if TYPE_CHECKING:
-    from hcaframe.inspect.check.saved import SavedRing
+    from hcaframe.inspect.check import SavedRing
     from hcaframe.inspect.family import Family
     from hcaframe.inspect.replay import Claim
     from hcaframe.toolkit import Variant

@@ -1,6 +1,6 @@
 """What the decoder and the pictures need to know of mlx4: what its drivers print, and how its entries read."""
 
-from hcaframe.inspect.family import Cqe, Family, Occupancy, Phrase, Wqe, declared_in, linked_occupancy, waiting
+from hcaframe.inspect.family import Cqe, Family, Occupancy, Phrase, Wqe, declared_in, waiting
 from hcaframe.toolkit import (
     SPECIAL_QP_TYPES,
     STATUS_OF_SYNDROME,
@@ -8,12 +8,12 @@ from hcaframe.toolkit import (
     InlineHeader,
     Opcode,
     QPType,
+    SRQNext,
     WCStatus,
     WorkQueue,
 )
 from hcaframe_mlx4 import segments
 from hcaframe_mlx4.driver.completion import CompletionRing
-from hcaframe_mlx4.driver.receive import SharedRing
 from hcaframe_mlx4.driver.shrinking import ShrinkingRing
 from hcaframe_mlx4.segments import (
     CQ_UPDATE,
@@ -28,7 +28,6 @@ from hcaframe_mlx4.segments import (
     Datagram,
     ErrorCQE,
     LocalInvalidate,
-    SRQNext,
     WireOpcode,
     cqe_offset,
 )
@@ -115,8 +114,6 @@ class Mlx4Family(Family):
         wqe.take_scatter_list()
 
     def occupancy(self, queue: WorkQueue) -> Occupancy:
-        if isinstance(queue, SharedRing):
-            return linked_occupancy(queue, queue.first_free, lambda slot: SRQNext.unpack(slot).next_index)
         by_request = super().occupancy(queue)
         if not isinstance(queue, ShrinkingRing):
             return by_request

@@ -3,8 +3,8 @@
 Source: Linux v2.6.25, hw/mlx4/qp.c and srq.c.
 """
 
-from hcaframe.toolkit import QPSpec, RQSpec, next_power_of_two
-from hcaframe_mlx4.segments import UNIT, SRQNext
+from hcaframe.toolkit import QPSpec, RQSpec, SRQNext, next_power_of_two
+from hcaframe_mlx4.segments import UNIT
 
 
 def receive_ring(spec: QPSpec) -> tuple[int, int]:

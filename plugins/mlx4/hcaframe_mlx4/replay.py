@@ -8,7 +8,7 @@ from attrs import evolve
 
 from hcaframe.inspect.replay import CaseError, Claim, Json, Stage
 from hcaframe.toolkit import SPECIAL_QP_TYPES, QPType, Variant
-from hcaframe_mlx4.driver.encoding import LINK_ADDRESS
+from hcaframe_mlx4.driver.address import LINK_ADDRESS
 from hcaframe_mlx4.driver.send import FixedRing
 from hcaframe_mlx4.options import Mlx4Options
 from hcaframe_mlx4.segments import (

@@ -8,13 +8,12 @@ from typing import NamedTuple, cast
 
 from attrs import evolve
 
-from hcaframe.inspect.check.saved import Extent, RingError, SavedRing
+from hcaframe.inspect.check import Extent, RingError, SavedRing
 from hcaframe.raw import RawQP
 from hcaframe.toolkit import GRH, LRH, SPECIAL_QP_TYPES, InlineHeader, QPType, align, next_power_of_two
 from hcaframe_mlx4 import rules
-from hcaframe_mlx4.adapter.receive import RingReceiver
 from hcaframe_mlx4.adapter.send import RingFollower
-from hcaframe_mlx4.segments import CHUNK, MLX, PREFETCH, STAMPS, UNIT, Control, Counter, Datagram, WireOpcode
+from hcaframe_mlx4.segments import CHUNK, MLX, PREFETCH, STAMPS, UNIT, Control, Datagram, WireOpcode
 
 _WIDEST_STRIDE = 1024
 #: No driver makes a shorter send ring, since the headroom alone is more than half of this.
@@ -39,9 +38,7 @@ class SavedMlx4Ring(SavedRing):
         if self.queue == "send":
             self._announce_sends(qp, extent)
         else:
-            receiver = cast(RingReceiver, qp.context.receiver)
-            receiver.taken = receiver.posted = extent.first
-            Counter.pack_into(qp.rq.record, 0, count=(extent.first + extent.count) & 0xFFFF)
+            self.announce_scatter_lists(qp, extent)
 
     def _survey_sends(self) -> Extent:
         data = self.data.ljust(align(len(self.data), CHUNK), b"\0")

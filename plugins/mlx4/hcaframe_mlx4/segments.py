@@ -168,12 +168,6 @@ class LocalInvalidate(Segment, size=32):
     key = uint(0x08, 4)
 
 
-class SRQNext(Segment, size=16):
-    """Opens an SRQ's WQE. Source: rdma-core, mlx4dv.h, mlx4_wqe_srq_next_seg."""
-
-    next_index = uint(0x02, 2, doc="the slot of the next WQE")
-
-
 class _Completion(Segment, size=32):
     """What every CQE holds."""
 

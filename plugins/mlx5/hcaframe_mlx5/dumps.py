@@ -10,7 +10,6 @@ from hcaframe.inspect.family import (
     VendorNote,
     Wqe,
     declared_in,
-    linked_occupancy,
     waiting,
 )
 from hcaframe.toolkit import (
@@ -19,13 +18,13 @@ from hcaframe.toolkit import (
     DataSegment,
     Opcode,
     QPType,
+    SRQNext,
     WCStatus,
     WorkQueue,
     align,
 )
 from hcaframe_mlx5 import segments
 from hcaframe_mlx5.driver.completion import Mlx5CompletionQueue
-from hcaframe_mlx5.driver.receive import Mlx5SharedQueue
 from hcaframe_mlx5.driver.send import Mlx5SendQueue
 from hcaframe_mlx5.segments import (
     BLOCK,
@@ -40,7 +39,6 @@ from hcaframe_mlx5.segments import (
     Fence,
     MkeyContext,
     Report,
-    SrqNext,
     UmrControl,
     WireOpcode,
 )
@@ -203,12 +201,10 @@ class Mlx5Family(Family):
 
     def read_receive(self, wqe: Wqe) -> None:
         if wqe.queue == "srq":
-            wqe.take(SrqNext)
+            wqe.take(SRQNext)
         wqe.take_scatter_list()
 
     def occupancy(self, queue: WorkQueue) -> Occupancy:
-        if isinstance(queue, Mlx5SharedQueue):
-            return linked_occupancy(queue, queue.first_free, lambda slot: SrqNext.unpack(slot).next_index)
         if not isinstance(queue, Mlx5SendQueue):
             return super().occupancy(queue)
         ring, requests = queue.ring, []

@@ -5,7 +5,6 @@ from typing import cast
 
 from hcaframe.inspect.check import Extent, RingError, SavedRing
 from hcaframe.raw import RawQP
-from hcaframe_mlx5.adapter.receive import Mlx5ReceiveReader
 from hcaframe_mlx5.adapter.send import Mlx5SendReader
 from hcaframe_mlx5.segments import BLOCK, MAX_SEND_WQE, SEND_DOORBELLS, UNIT, Control, Counter, SendDoorbell, WireOpcode
 
@@ -30,11 +29,10 @@ class SavedMlx5Ring(SavedRing):
         return Extent(data=data, stride=BLOCK, first=first, count=self.count or count, qpn=ring.qpn)
 
     def announce(self, qp: RawQP, extent: Extent) -> None:
-        stop = extent.first + extent.count
         if self.queue == "recv":
-            cast(Mlx5ReceiveReader, qp.context.receiver).skip_to(extent.first)
-            Counter.pack_into(qp.rq.record, 0, count=stop & 0xFFFF)
+            self.announce_scatter_lists(qp, extent)
             return
+        stop = extent.first + extent.count
         cast(Mlx5SendReader, qp.context.sender).skip_to(extent.first)
         Counter.pack_into(qp.sq.record, 0, count=stop & 0xFFFF)
         # The real doorbell was not saved, so this one simply agrees with the record.

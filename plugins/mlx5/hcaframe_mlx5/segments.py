@@ -191,13 +191,6 @@ def translate_access(access: int) -> int:
     return access & 0b1001 | (access & 0b0010) << 1 | (access & 0b0100) >> 1
 
 
-class SrqNext(Segment, size=16):
-    """Opens every SRQ WQE, and links it to the next. Source: rdma-core, mlx5dv.h, mlx5_wqe_srq_next_seg."""
-
-    next_index = uint(0x02, 2)
-    signature = uint(0x04, 1)
-
-
 class CqeOpcode(IntEnum):
     REQ = 0
     RESP_WR_IMM = 1

@@ -11,7 +11,7 @@ from hcaframe_mthca.adapter import ArbelAdapter, MthcaAdapter, TavorAdapter
 from hcaframe_mthca.variants import ARBEL, SINAI, TAVOR
 
 if TYPE_CHECKING:
-    from hcaframe.inspect.check.saved import SavedRing
+    from hcaframe.inspect.check import SavedRing
     from hcaframe.inspect.family import Family
     from hcaframe.inspect.replay import Claim
     from hcaframe.uverbs.provider import Provider

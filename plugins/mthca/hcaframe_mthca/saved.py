@@ -5,7 +5,7 @@ from collections import Counter
 from itertools import takewhile
 from typing import Any, ClassVar
 
-from hcaframe.inspect.check.saved import Extent, RingError, SavedRing
+from hcaframe.inspect.check import Extent, RingError, SavedRing
 from hcaframe.raw import RawQP
 from hcaframe.toolkit import DATAGRAM_QP_TYPES, QPType, RuleBroken, next_power_of_two
 from hcaframe_mthca.segments import (

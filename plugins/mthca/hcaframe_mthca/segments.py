@@ -103,7 +103,6 @@ STATUS_OF_SYNDROME = COMMON_SYNDROMES | {
     0x23: WCStatus.INV_EECN_ERR,
     0x24: WCStatus.INV_EEC_STATE_ERR,
 }
-SYNDROME_OF_STATUS = {status: syndrome for syndrome, status in STATUS_OF_SYNDROME.items()}
 
 
 class Link(Segment, size=8):

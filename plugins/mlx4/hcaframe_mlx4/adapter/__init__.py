@@ -2,12 +2,20 @@
 
 from typing import Any
 
-from hcaframe.toolkit import Adapter, CQContext, QPContext, RingLayout, SRQContext, checks, invalid, next_power_of_two
+from hcaframe.toolkit import (
+    Adapter,
+    CQContext,
+    QPContext,
+    SRQContext,
+    SRQNext,
+    checks,
+    require_shape,
+)
 from hcaframe_mlx4 import rules
 from hcaframe_mlx4.adapter.completion import RingWriter
-from hcaframe_mlx4.adapter.prefetch import StoreChecker
 from hcaframe_mlx4.adapter.receive import RingReceiver, SharedReceiver
 from hcaframe_mlx4.adapter.send import RingFollower
+from hcaframe_mlx4.adapter.stores import StoreChecker
 from hcaframe_mlx4.segments import (
     BLUEFLAME,
     BLUEFLAME_BUFFER,
@@ -21,7 +29,6 @@ from hcaframe_mlx4.segments import (
     Control,
     Counter,
     SendDoorbell,
-    SRQNext,
 )
 
 _read_doorbell = SendDoorbell.reader()
@@ -53,27 +60,20 @@ class Mlx4Adapter(Adapter):
         sender.rung()
 
     def open_send_queue(self, qp: QPContext) -> RingFollower:
-        _check_shape("send", qp.layout.sq, CHUNK)
+        require_shape("send", qp.layout.sq, CHUNK)
         follower = RingFollower(qp)
         if self.context.options.check_stores:
             self.context.watch(qp.layout.sq, StoreChecker(follower).stored)
         return follower
 
     def open_receive_queue(self, qp: QPContext) -> RingReceiver:
-        _check_shape("receive", qp.layout.rq, UNIT)
+        require_shape("receive", qp.layout.rq, UNIT)
         return RingReceiver(qp, qp.layout.rq)
 
     def open_srq(self, srq: SRQContext) -> SharedReceiver:
-        _check_shape("shared receive", srq.layout.ring, SRQNext.size + UNIT)
+        require_shape("shared receive", srq.layout.ring, SRQNext.size + UNIT)
         return SharedReceiver(srq, srq.layout.ring)
 
     def open_cq(self, cq: CQContext) -> RingWriter:
-        _check_shape("completion", cq.layout.ring, CQE.size)
+        require_shape("completion", cq.layout.ring, CQE.size)
         return RingWriter(cq)
-
-
-def _check_shape(kind: str, ring: RingLayout, least_stride: int) -> None:
-    """Firmware is told both sizes as logarithms."""
-    if ring.slots != next_power_of_two(ring.slots) or ring.stride != next_power_of_two(max(ring.stride, least_stride)):
-        shape = f"{ring.slots} slots of {ring.stride} bytes"
-        raise invalid(f"a {kind} ring cannot have {shape}: both are powers of two, the second from {least_stride}")

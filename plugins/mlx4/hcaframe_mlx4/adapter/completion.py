@@ -5,7 +5,6 @@ from functools import lru_cache
 
 from hcaframe.toolkit import (
     NO_OPERATION,
-    SYNDROME_OF_STATUS,
     CompletionWriter,
     CQContext,
     CQLayout,
@@ -17,6 +16,7 @@ from hcaframe.toolkit import (
     WQContext,
     checks,
     invalid,
+    syndrome_of,
 )
 from hcaframe_mlx4.segments import (
     RECEIVE_OPCODES,
@@ -111,9 +111,8 @@ class RingWriter(CompletionWriter):
         self._failed(qp.number, token, status, is_send=False)
 
     def _failed(self, qpn: int, index: int, status: WCStatus, *, is_send: bool) -> None:
-        syndrome = SYNDROME_OF_STATUS.get(status, SYNDROME_OF_STATUS[WCStatus.GENERAL_ERR])
         place, owner = next(self._places)
-        self.ring[place] = _pack_error(qpn, index, syndrome, owner, is_send, CQEOpcode.ERROR)
+        self.ring[place] = _pack_error(qpn, index, syndrome_of(status), owner, is_send, CQEOpcode.ERROR)
 
     def take_arm_request(self) -> bool | None:
         arm = Arm.unpack(self._arm_record[0 : Arm.size])

@@ -18,7 +18,7 @@ from hcaframe.toolkit import (
 )
 from hcaframe_mlx4 import rules
 from hcaframe_mlx4.adapter.chunks import Chunks
-from hcaframe_mlx4.adapter.decoding import request_forms
+from hcaframe_mlx4.adapter.wqe import request_forms
 from hcaframe_mlx4.segments import CHUNK, LONGEST_WQE, STAMPS, UNIT, Control, WireOpcode
 from hcaframe_mlx4.words import ControlWords
 

@@ -3,6 +3,7 @@
 from hcaframe.toolkit import (
     SPECIAL_QP_TYPES,
     AHAttr,
+    CountedQueue,
     CQSpec,
     Driver,
     Host,
@@ -14,11 +15,11 @@ from hcaframe.toolkit import (
     RQSpec,
     next_power_of_two,
 )
+from hcaframe_mlx4.driver.address import address_vector
 from hcaframe_mlx4.driver.blueflame import BlueFlame
 from hcaframe_mlx4.driver.completion import CompletionRing
-from hcaframe_mlx4.driver.encoding import address_vector
 from hcaframe_mlx4.driver.lineage import KERNEL, LINEAGES
-from hcaframe_mlx4.driver.receive import ReceiveRing, SharedRing
+from hcaframe_mlx4.driver.receive import SharedRing
 from hcaframe_mlx4.driver.send import FixedRing
 from hcaframe_mlx4.driver.shrinking import ShrinkingRing
 from hcaframe_mlx4.driver.special import SpecialRing
@@ -62,7 +63,7 @@ class Mlx4Driver(Driver):
         rq = None
         if slots:
             ring = Ring(block, slots, stride, offset=receive_offset, records=host.allocate(Counter.size))
-            rq = ReceiveRing(ring, slots, stride // UNIT)
+            rq = CountedQueue(ring, slots, stride // UNIT)
         cap = QPCap(
             max_send_wr=geometry.capacity,
             max_recv_wr=slots,

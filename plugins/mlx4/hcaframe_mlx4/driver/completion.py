@@ -13,14 +13,13 @@ from hcaframe.toolkit import (
     Host,
     LinkLayer,
     Ring,
-    VerbsError,
     WCFlags,
     WCOpcode,
     WCStatus,
-    invalid,
 )
 from hcaframe_mlx4.segments import (
     CQ_DOORBELL,
+    CQE,
     Arm,
     ArmCommand,
     Counter,
@@ -71,7 +70,7 @@ class _Kind:
 def _kind(last_byte: int) -> _Kind:
     cqe = as_fields(kind=last_byte)
     if cqe.is_send and cqe.opcode == WireOpcode.NOP:
-        raise invalid("the CQ has an entry for a NOP, which must not be signalled")
+        raise LookupError("a NOP is no request")
     table, usual = (_SENT, WCOpcode.SEND) if cqe.is_send else (_RECEIVED, WCOpcode.RECV)
     opcode, flags = table.get(cqe.opcode, (usual, _PLAIN))
     length = 8 if opcode in (WCOpcode.COMP_SWAP, WCOpcode.FETCH_ADD) else 0
@@ -110,9 +109,8 @@ class CompletionRing(CompletionQueue):
                     break
                 consumer += 1
                 completions.append(self._complete(view, at))
-        except VerbsError:
-            self.kept += completions
-            raise
+        except LookupError:
+            raise self.stray(CQE.unpack(view, at), completions) from None
         finally:
             self.consumer = consumer
             ring.record[:] = (consumer & 0xFFFFFF).to_bytes(4)
@@ -122,9 +120,7 @@ class CompletionRing(CompletionQueue):
         """Retire the request that the CQE at `at` is for."""
         qpn, word, source, length, index, last_byte = _read_words(view, at)
         kind = _kind(last_byte)
-        qp = self._qps.get(qpn & 0xFFFFFF)
-        if qp is None:
-            raise invalid(f"the CQ has an entry for QP {qpn & 0xFFFFFF:#x}, which does not exist")
+        qp = self._qps[qpn & 0xFFFFFF]
         if kind.is_send:
             sq = qp.sq
             tail = sq.tail
@@ -132,11 +128,9 @@ class CompletionRing(CompletionQueue):
                 tail += (index - tail) & 0xFFFF
             wr_id = sq.wr_ids[tail & sq.mask]
             sq.tail = tail + 1
-        elif (rq := qp.rq) is not None:
-            wr_id = rq.wr_ids[rq.tail % rq.capacity]
-            rq.tail += 1
         else:
-            wr_id = qp.srq.release(index)
+            rq = qp.rq or qp.srq
+            wr_id = rq.wr_ids[rq.retire(index)]
 
         if kind.is_error:
             error = ErrorCQE.unpack(view, at)

@@ -11,24 +11,21 @@ from hcaframe.toolkit import (
     SOLICITED,
     WITH_IMMEDIATE,
     Access,
-    AHAttr,
     Atomic,
     InlineHeader,
-    LinkLayer,
     MWType,
     Opcode,
-    Port,
     RemoteAddress,
     SendWR,
     align,
     refusal,
     write_atomic,
 )
+from hcaframe_mlx4.driver.address import LINK_ADDRESS, VECTOR_END
 from hcaframe_mlx4.segments import (
     CHUNK,
     CQ_UPDATE,
     LONGEST_WQE,
-    RATE_OFFSET,
     UNIT,
     WIRE_OPCODES,
     Bind,
@@ -41,9 +38,6 @@ from hcaframe_mlx4.segments import (
 Builder: TypeAlias = Callable[[SendWR], bytes]
 IMMEDIATE = Control.imm.offset
 NO_IMMEDIATE = bytes(4)
-#: Where the VLAN and the MAC begin in a datagram segment.
-LINK_ADDRESS = Datagram.vlan.offset
-_VECTOR = Datagram.remote_qpn.offset
 _pack_remote = RemoteAddress.packer(checked=False)
 _INLINE_PER_CHUNK = CHUNK - InlineHeader.size
 _INLINE_HEADERS = [InlineHeader.pack(inline=1, byte_count=count) for count in range(_INLINE_PER_CHUNK + 1)]
@@ -78,28 +72,11 @@ def inline_segments(data: bytes, at: int) -> bytes:
     return segments
 
 
-def address_vector(pd_num: int, attr: AHAttr, port: Port) -> tuple[bytes, bytes]:
-    """The parts of a datagram segment that come from an address handle: before the remote QP, and after the Q_Key."""
-    fields: dict[str, int | bytes] = {"port": attr.port_num, "pdn": pd_num}
-    if attr.static_rate:
-        fields["static_rate"] = attr.static_rate + RATE_OFFSET
-    if port.link_layer is LinkLayer.ETHERNET:
-        fields |= {"sl": (attr.sl & 7) << 1, "mac": port.resolve_mac(attr.grh.dgid)}
-    else:
-        fields |= {"sl": attr.sl, "dlid": attr.dlid, "path_bits": attr.src_path_bits}
-    if attr.is_global:
-        grh = attr.grh
-        fields |= {"is_global": 1, "gid_index": grh.sgid_index, "hop_limit": grh.hop_limit, "dgid": grh.dgid}
-        fields |= {"traffic_class": grh.traffic_class, "flow_label": grh.flow_label}
-    segment = Datagram.pack(**fields)
-    return segment[:_VECTOR], segment[LINK_ADDRESS:]
-
-
 def datagram(wr: SendWR) -> bytes:
     assert wr.ah is not None
     vector, link_address = wr.ah.vector
     imm = _immediate(wr) if wr.opcode in WITH_IMMEDIATE else NO_IMMEDIATE
-    return b"".join((imm, vector, _pack_target(wr.remote_qpn, wr.remote_qkey)[_VECTOR:LINK_ADDRESS], link_address))
+    return b"".join((imm, vector, _pack_target(wr.remote_qpn, wr.remote_qkey)[VECTOR_END:LINK_ADDRESS], link_address))
 
 
 def _immediate(wr: SendWR) -> bytes:

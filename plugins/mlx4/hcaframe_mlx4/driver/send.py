@@ -21,6 +21,7 @@ from hcaframe.toolkit import (
     pack_data,
 )
 from hcaframe_mlx4.driver import encoding
+from hcaframe_mlx4.driver.address import LINK_ADDRESS
 from hcaframe_mlx4.driver.blueflame import BlueFlame
 from hcaframe_mlx4.driver.encoding import IMMEDIATE, NO_IMMEDIATE, Builder, control
 from hcaframe_mlx4.driver.lineage import Lineage
@@ -151,5 +152,5 @@ class FixedRing(SendQueue):
         return bytes(self.ring.view[at + start : at + stop])
 
     def _datagram_without_mac(self, wr: SendWR) -> bytes:
-        kept = self.unwritten(UNIT + encoding.LINK_ADDRESS, CHUNK)
+        kept = self.unwritten(UNIT + LINK_ADDRESS, CHUNK)
         return encoding.datagram(wr)[: -len(kept)] + kept

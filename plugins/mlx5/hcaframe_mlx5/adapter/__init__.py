@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from typing import Any
 
 from hcaframe.toolkit import (
@@ -11,13 +10,12 @@ from hcaframe.toolkit import (
     CQContext,
     QPContext,
     ReceiveReader,
-    RingLayout,
     SendReader,
     SRQContext,
     Window,
     WQContext,
     checks,
-    invalid,
+    require_shape,
 )
 from hcaframe_mlx5 import rules
 from hcaframe_mlx5.adapter.completion import Mlx5CompletionWriter
@@ -38,7 +36,6 @@ from hcaframe_mlx5.segments import (
 
 #: What end padding writes. Hardware's value is not documented, and a program that relies on zeros should find out.
 PAD_BYTE = b"\xa5"
-_RECEIVE_STRIDES = {UNIT << shift for shift in range((MAX_RECEIVE_WQE // UNIT).bit_length())}
 _read_qpn = SendDoorbell.reader("qpn")
 _SEND_DOORBELLS = frozenset(SEND_DOORBELLS)
 
@@ -56,20 +53,20 @@ class Mlx5Adapter(Adapter):
             raise checks.DOORBELL_QUEUE.broken(doorbell=f"{len(data)} bytes at {offset:#x} fill no register")
 
     def open_send_queue(self, qp: QPContext) -> SendReader:
-        _check_shape("send", qp.layout.sq, {BLOCK})
+        require_shape("send", qp.layout.sq, BLOCK, BLOCK)
         reader = RungSendReader(qp) if self.context.sees_doorbells else PolledSendReader(qp)
         self._check_cleared(qp, reader.record)
         return reader
 
     def open_receive_queue(self, qp: QPContext) -> ReceiveReader:
-        _check_shape("receive", qp.layout.rq, _RECEIVE_STRIDES)
+        require_shape("receive", qp.layout.rq, UNIT, MAX_RECEIVE_WQE)
         return self._set_modes(qp, Mlx5ReceiveReader(qp, qp.layout.rq))
 
     def attach_srq(self, qp: QPContext, srq: SRQContext) -> ReceiveReader:
         return self._set_modes(qp, SharedQueueView(srq))
 
     def open_wq(self, wq: WQContext) -> ReceiveReader:
-        _check_shape("receive", wq.layout.ring, _RECEIVE_STRIDES)
+        require_shape("receive", wq.layout.ring, UNIT, MAX_RECEIVE_WQE)
         return self._set_modes(wq, Mlx5ReceiveReader(wq, wq.layout.ring))
 
     def open_srq(self, srq: SRQContext) -> ReceiveReader:
@@ -107,11 +104,3 @@ class Mlx5Adapter(Adapter):
         if (recorded := cq.writer.arm_request()) != data[: ArmRequest.size]:
             cq.report(rules.ARM_RECORD.broken(doorbell=repr(request), record=repr(ArmRequest.unpack(recorded))))
         cq.arm(bool(request.solicited_only))
-
-
-def _check_shape(kind: str, ring: RingLayout, strides: Collection[int]) -> None:
-    if ring.slots and (ring.slots.bit_count() > 1 or ring.stride not in strides):
-        raise invalid(
-            f"a {kind} ring cannot have {ring.slots} slots of {ring.stride} bytes: "
-            f"firmware takes a power of two of them, of {' or '.join(map(str, sorted(strides)))} bytes"
-        )

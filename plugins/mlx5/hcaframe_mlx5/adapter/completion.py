@@ -5,7 +5,6 @@ from __future__ import annotations
 from hcaframe.toolkit import (
     INBOUND,
     SOLICITED,
-    SYNDROME_OF_STATUS,
     Bytes,
     CompletionWriter,
     CQContext,
@@ -20,6 +19,7 @@ from hcaframe.toolkit import (
     WQContext,
     checks,
     invalid,
+    syndrome_of,
 )
 from hcaframe_mlx5 import rules
 from hcaframe_mlx5.adapter.records import count_in, describe
@@ -143,7 +143,7 @@ class Mlx5CompletionWriter(CompletionWriter):
         cqe = ErrorCqe.pack(
             user_index=name,
             vendor_syndrome=_VENDOR_SYNDROMES.get(status, 0),
-            syndrome=SYNDROME_OF_STATUS.get(status, SYNDROME_OF_STATUS[WCStatus.GENERAL_ERR]),
+            syndrome=syndrome_of(status),
             wqe_opcode=code,
             qpn=qpn,
             wqe_counter=counter,

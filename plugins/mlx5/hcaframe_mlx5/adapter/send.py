@@ -8,6 +8,7 @@ from hcaframe.toolkit import (
     FENCE,
     INLINE_BIT,
     NO_OPERATION,
+    OUTBOUND,
     SIGNALED,
     SOLICITED,
     Bytes,
@@ -19,6 +20,7 @@ from hcaframe.toolkit import (
     align,
     checks,
     read_data,
+    read_inline,
 )
 from hcaframe_mlx5 import rules
 from hcaframe_mlx5.adapter import wqe
@@ -88,8 +90,11 @@ class Mlx5SendReader(SendReader):
                 if entry[0] < INLINE_BIT:
                     entries.append(entry)
                     at += UNIT
+                elif op.opcode in OUTBOUND:
+                    at = read_inline(self.qp, op, entries, wqes, at, end)
+                    at += -at % UNIT
                 else:
-                    at = wqe.read_inline(self.qp, op, entries, wqes, at, end)
+                    raise rules.INLINE_OPCODE.broken(opcode=op.opcode.name)
         except RuleBroken as flaw:
             op.flaw = flaw
         if first < self._stale_lap < stop:

@@ -9,16 +9,13 @@ from typing import TypeAlias
 from hcaframe.toolkit import (
     ATOMICS,
     NO_OPERATION,
-    OUTBOUND,
     REMOTE,
     Access,
     AHAttr,
     Atomic,
     Bytes,
     Destination,
-    Entry,
     GlobalRoute,
-    InlineHeader,
     LinkLayer,
     MWBind,
     MWType,
@@ -55,7 +52,6 @@ Lead: TypeAlias = Callable[[QPContext, Operation, Bytes, int, int], int]
 Form: TypeAlias = tuple[Opcode, frozenset[int], Lead | None]
 
 _read_header_size = Ethernet.reader("inline_header_size")
-_read_inline_size = InlineHeader.reader("byte_count")
 _BINDING = MkeyMask.TAG | MkeyMask.LENGTH | MkeyMask.START_ADDR
 
 
@@ -84,24 +80,6 @@ def _lead(qp_type: QPType, opcode: Opcode) -> tuple[int, Lead | None]:
     if opcode is Opcode.BIND_MW:
         return UmrControl.size + MkeyContext.size, _umr
     return 0, None
-
-
-def read_inline(qp: QPContext, op: Operation, entries: list[Entry], wqes: Bytes, at: int, end: int) -> int:
-    """Add the inline segment at `at`, which follows `entries`, to the payload. Returns where the next starts."""
-    start = at + InlineHeader.size
-    stop: int = start + _read_inline_size(wqes, at)[0]
-    if op.opcode not in OUTBOUND:
-        raise rules.INLINE_OPCODE.broken(opcode=op.opcode.name)
-    if stop > end:
-        raise checks.WQE_SIZE.broken(
-            inline=f"{stop - start} bytes, of which ds leaves room for {end - start}",
-            fix="count the inline header and data in ds, rounded up to 16 bytes",
-        )
-    if entries:  # An operation's inline data comes first, so what stands before this segment is gathered now.
-        op.inline += b"".join(map(qp.read, entries))
-        entries.clear()
-    op.inline += wqes[start:stop]
-    return align(stop, UNIT)
 
 
 def _nothing(qp: QPContext, op: Operation, wqes: Bytes, at: int, end: int) -> int:

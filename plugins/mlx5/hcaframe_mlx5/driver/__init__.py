@@ -5,6 +5,7 @@ from itertools import cycle
 
 from hcaframe.toolkit import (
     AHAttr,
+    CountedQueue,
     CQSpec,
     Driver,
     Host,
@@ -35,7 +36,7 @@ class Mlx5Driver(Driver):
         super().__init__(host)
         #: The queues, by the name that CQEs give them: the user index, or with version 0 the number.
         self.senders: dict[int, Mlx5SendQueue] = {}
-        self.receivers: dict[int, Mlx5ReceiveQueue] = {}
+        self.receivers: dict[int, CountedQueue] = {}
         #: A heap of the user indices to give out before any new one.
         self.spare_indices: list[int] = []
         # All QPs share BlueFlame register 1, since register 0 takes no whole WQEs.
@@ -87,7 +88,7 @@ class Mlx5Driver(Driver):
     def _own_ring(self, shape: Shape) -> Ring:
         return Ring(self.host.allocate(shape.size), shape.slots, shape.stride, records=self.host.allocate(RECORD_SIZE))
 
-    def _enrol(self, number: int, rq: Mlx5ReceiveQueue) -> tuple[int, dict[str, int]]:
+    def _enrol(self, number: int, rq: CountedQueue) -> tuple[int, dict[str, int]]:
         """Choose the name that a QP or WQ has in CQEs. Returns it, and what the firmware must be told of it."""
         name, extra = number, {}
         if self.host.options.cqe_version == 1:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -12,6 +11,7 @@ from hcaframe.toolkit import (
     Atomic,
     Block,
     CompletionQueue,
+    CountedQueue,
     Entry,
     RemoteAddress,
     Ring,
@@ -21,7 +21,6 @@ from hcaframe.toolkit import (
     WCStatus,
     read_scatter_list,
 )
-from hcaframe_mlx5.driver.receive import Mlx5ReceiveQueue
 from hcaframe_mlx5.driver.send import Mlx5SendQueue
 from hcaframe_mlx5.segments import (
     ARM_REQUEST,
@@ -63,6 +62,8 @@ _SENT = {
     WireOpcode.ATOMIC_CS: (WCOpcode.COMP_SWAP, _NO_FLAGS),
     WireOpcode.ATOMIC_FA: (WCOpcode.FETCH_ADD, _NO_FLAGS),
 }
+#: Their completions have this length, whatever the CQE holds.
+_ATOMICS, _ATOMIC_LENGTH = frozenset({WCOpcode.COMP_SWAP, WCOpcode.FETCH_ADD}), 8
 #: The completion's opcode, and its flags by the CQE's `grh` field.
 _RECEIVED = {
     code.value: (opcode, (flags, *[flags | WCFlags.GRH] * 3))
@@ -101,10 +102,8 @@ class Mlx5CompletionQueue(CompletionQueue):
             try:
                 wcs.append(read(self, at, opcode, form))
             except LookupError:
-                if wcs:
-                    break  # The good ones go first, and the next poll meets this one.
                 self._hand_back(consumer + 1)
-                raise VerbsError(errno.EIO, f"a CQE matches no request: {Cqe.unpack(self._view, at)}") from None
+                raise self.stray(Cqe.unpack(self._view, at), wcs) from None
         if wcs:
             self._hand_back(first + len(wcs))
         return wcs
@@ -129,6 +128,8 @@ class Mlx5CompletionQueue(CompletionQueue):
         block = counter & sq.mask
         sq.tail = sq.tails[block]
         opcode, flags = _SENT.get(code) or (sq.umr_kinds.get(block, WCOpcode.SEND), _NO_FLAGS)
+        if opcode in _ATOMICS:
+            length = _ATOMIC_LENGTH
         status = self._scatter(at, form, length, _response_list(sq, block)) if form else _SUCCESS
         return WC(sq.wr_ids[block], status, opcode, length, qpn, flags, 0, 0, 0, 0, 0, 0, 0, timestamp)
 
@@ -190,7 +191,7 @@ def _kind(last_byte: int, lap: int) -> _Kind | None:
 _KINDS = [[_kind(last_byte, lap) for last_byte in range(256)] for lap in (0, 1)]
 
 
-def _receive_list(rq: Mlx5ReceiveQueue, slot: int) -> list[Entry]:
+def _receive_list(rq: CountedQueue, slot: int) -> list[Entry]:
     at = slot * rq.ring.stride
     return read_scatter_list(rq.ring.view, at + rq.list_offset, at + rq.ring.stride)
 

@@ -13,6 +13,7 @@ from hcaframe.toolkit import (
     SRQContext,
     checks,
     invalid,
+    require_shape,
 )
 from hcaframe_mthca.adapter.completion import ArbelWriter, TavorWriter
 from hcaframe_mthca.adapter.receive import ArbelReceiveReader, SinaiReceiveReader, TavorReceiveReader
@@ -105,10 +106,7 @@ class ArbelAdapter(MthcaAdapter):
     datagram_parser = ArbelDatagramParser
 
     def check_shape(self, kind: str, ring: RingLayout) -> RingLayout:
-        if ring.size.bit_count() > 1:
-            shape = f"{ring.slots} slots of {ring.stride} bytes"
-            raise invalid(f"a {kind} ring cannot have {shape}: mem-free firmware is told both as logarithms")
-        return super().check_shape(kind, ring)
+        return require_shape(kind, ring, 1 << ADDRESS_SHIFT)
 
     def doorbell(self, offset: int, data: bytes) -> None:
         if len(data) != _DOORBELL_SIZE:

@@ -16,12 +16,12 @@ from hcaframe.toolkit import (
     WQContext,
     checks,
     invalid,
+    syndrome_of,
 )
 from hcaframe_mthca import rules
 from hcaframe_mthca.segments import (
     ARM_RECORD,
     CQE,
-    SYNDROME_OF_STATUS,
     ArbelCQCommand,
     ArmRecord,
     ErrorCQE,
@@ -35,8 +35,6 @@ _SIZE = CQE.size
 _OWNER_BYTE, _HARDWARE = locate(CQE, "owner")
 #: The most entries whose owner bits are checked in one go.
 _LOOK_AHEAD = 256
-#: Drivers report it as GENERAL_ERR.
-_UNKNOWN_SYNDROME = 0xFF
 #: The bits of a BTH opcode that name the transport.
 _TRANSPORTS = {QPType.RC: 0x00, QPType.UC: 0x20, QPType.UD: 0x60}
 #: The opcode of a message's only packet, and of its last. A peer's SEND_WITH_INV never gets this far.
@@ -109,8 +107,7 @@ class OwnedEntryWriter(CompletionWriter):
             self.put(_pack_received(qp.number, op.imm * has_imm, length, token[0], packet))
 
     def put_error(self, qpn: int, status: WCStatus, opcode: ErrorOpcode, address: int, covered: int = 0) -> None:
-        syndrome = SYNDROME_OF_STATUS.get(status, _UNKNOWN_SYNDROME)
-        self.put(_pack_error(qpn, syndrome, covered, address, opcode))
+        self.put(_pack_error(qpn, syndrome_of(status), covered, address, opcode))
 
 
 class TavorWriter(OwnedEntryWriter):

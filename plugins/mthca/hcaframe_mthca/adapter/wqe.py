@@ -18,7 +18,6 @@ from hcaframe.toolkit import (
     DataSegment,
     Destination,
     GlobalRoute,
-    InlineHeader,
     Opcode,
     Operation,
     QPContext,
@@ -30,6 +29,7 @@ from hcaframe.toolkit import (
     parse_ud_header,
     read_atomic,
     read_data,
+    read_inline,
     read_remote,
 )
 from hcaframe_mthca import rules
@@ -112,22 +112,10 @@ class WQEParser:
                 continue
             if op.opcode in INBOUND:
                 raise checks.WQE_OPCODE.broken(opcode=f"{op.opcode.name} sends no data, and so takes none inline")
-            data, at = read_inline(wqe, at, stop)
-            # An operation's inline data goes first, so whatever lies before this must join it.
-            op.inline = b"".join([op.inline, *map(self.qp.read, entries), data])
-            entries.clear()
+            at = align(read_inline(self.qp, op, entries, wqe, at, stop), UNIT)
 
     def bad_opcode(self, wire_opcode: int) -> RuleBroken:
         return checks.WQE_OPCODE.broken(opcode=f"{Link.next_opcode.show(wire_opcode)} on a {self.qp.qp_type.name} QP")
-
-
-def read_inline(wqe: Bytes, at: int, stop: int) -> tuple[Bytes, int]:
-    """The data of the inline segment at `at`, and where the next segment starts."""
-    start = at + InlineHeader.size
-    end = start + read_data(wqe, at)[0] - INLINE_BIT
-    if end > stop:
-        raise checks.WQE_SIZE.broken(inline=f"{end - start} bytes, where the WQE has room for {stop - start}")
-    return wqe[start:end], align(end, UNIT)
 
 
 class ArbelDatagramParser(WQEParser):
@@ -180,7 +168,8 @@ class SpecialParser(WQEParser):
         if (entry := read_data(wqe, BODY))[0] < INLINE_BIT:
             header, at = self.qp.read(entry), BODY + _ENTRY
         else:
-            header, at = read_inline(wqe, BODY, stop)
+            at = align(read_inline(self.qp, op, [], wqe, BODY, stop), UNIT)
+            header, op.inline = op.inline, b""
         self.read_payload(wqe, at, stop, op)
         parse_ud_header(self.qp, header, op)
         assert op.destination

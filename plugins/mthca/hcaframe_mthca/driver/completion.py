@@ -15,7 +15,7 @@ from hcaframe.toolkit import (
     WCOpcode,
     WCStatus,
     WorkQueue,
-    invalid,
+    syndrome_of,
 )
 from hcaframe_mthca.driver.rings import InOrder, write_counter
 from hcaframe_mthca.segments import (
@@ -25,7 +25,6 @@ from hcaframe_mthca.segments import (
     CQ_DOORBELL,
     CQE,
     STATUS_OF_SYNDROME,
-    SYNDROME_OF_STATUS,
     ArbelCQCommand,
     ArbelCQDoorbell,
     ArmRecord,
@@ -48,6 +47,7 @@ _SIDE_BYTE, _IS_SEND = locate(CQE, "is_send")
 _ARRIVAL_END = CQE.byte_count.offset
 _SUCCESS = WCStatus.SUCCESS
 _RECEIVE_ERROR = ErrorOpcode.RECEIVE_ERROR.value
+_FLUSHED = syndrome_of(WCStatus.WR_FLUSH_ERR)
 _CONSUME = TavorCQCommand.CONSUME.value
 #: For each send opcode: the completion's opcode and flags, and whether it has a length.
 _PLAIN_SEND = (WCOpcode.SEND, NO_WC_FLAGS, False)
@@ -116,12 +116,10 @@ class OwnedEntries(CompletionQueue):
                 view[at + _OWNER_BYTE] = _HARDWARE
                 consumed += 1
         except LookupError:
-            # The completions before it come first, and the next poll finds it again.
-            if not found:
-                stray = CQE.unpack(view, at)
-                view[at + _OWNER_BYTE] = _HARDWARE
-                consumed += 1
-                raise invalid(f"a CQE names no request of this device: {stray}") from None
+            entry = CQE.unpack(view, at)
+            view[at + _OWNER_BYTE] = _HARDWARE
+            consumed += 1
+            raise self.stray(entry, found) from None
         finally:
             if count := consumed - self.consumed:
                 self.consumed = consumed
@@ -159,8 +157,7 @@ class TavorCompletionQueue(OwnedEntries):
         if not link.next_size or link.dbd > error.doorbell_count:
             return False
         following = link.next_address << ADDRESS_SHIFT | link.next_size
-        flushed = SYNDROME_OF_STATUS[WCStatus.WR_FLUSH_ERR]
-        _write_flush(self.ring.view, at, flushed, error.doorbell_count - link.dbd, following)
+        _write_flush(self.ring.view, at, _FLUSHED, error.doorbell_count - link.dbd, following)
         return True
 
     def hand_back(self, count: int) -> None:

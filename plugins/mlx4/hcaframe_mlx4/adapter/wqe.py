@@ -29,6 +29,7 @@ from hcaframe.toolkit import (
     parse_ud_header,
     read_atomic,
     read_data,
+    read_inline,
     read_remote,
 )
 from hcaframe_mlx4 import rules
@@ -57,19 +58,11 @@ def read_data_segments(qp: QPContext, wqe: Bytes, at: int, stop: int, op: Operat
             entries.append(entry)
             at += UNIT
             continue
-        start = at + 4
-        end = start + entry[0] - INLINE_BIT
-        if end > stop:
-            raise checks.WQE_SIZE.broken(segment=f"at byte {at} has {end - start} inline bytes, in a WQE of {stop}")
+        if entry[0] > INLINE_BIT and op.opcode not in OUTBOUND:
+            raise checks.WQE_OPCODE.broken(segment=f"at byte {at} is inline, and {op.opcode.name} sends no data")
+        end = read_inline(qp, op, entries, wqe, at, stop)
         if (end - 1) // CHUNK != at // CHUNK:
             raise rules.INLINE_BOUNDARY.broken(segment=f"takes bytes {at}..{end} of the WQE")
-        if end > start:
-            if op.opcode not in OUTBOUND:
-                raise checks.WQE_OPCODE.broken(segment=f"at byte {at} is inline, and {op.opcode.name} sends no data")
-            if entries:  # An operation has its inline data first, so what stands before this piece is gathered now.
-                op.inline += b"".join(qp.read(earlier) for earlier in entries if earlier[0])
-                entries.clear()
-            op.inline += wqe[start:end]
         at = end + -end % UNIT
     op.entries = entries
 

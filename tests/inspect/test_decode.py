@@ -240,3 +240,15 @@ def test_any_bytes_decode_or_are_refused(driver, data, queue, qp_type, opcode):
         assert data.hex().endswith(decode_cqe(driver, data).record()["hex"])
     except FieldError:
         pass
+
+
+def test_a_summary_does_not_take_the_qp_that_another_process_names():
+    first, second = (f"[node{n}:4{n}:0:4{n}] ib_mlx5_log.c:139  " for n in (1, 2))
+    log = [
+        first + "Transport retry count exceeded on mlx5_0:1/IB (synd 0x15 vend 0x81 hw_synd 0/0)",
+        second + "Remote access on mlx5_0:1/IB (synd 0x13 vend 0x88 hw_synd 0/0)",
+        first + "RC QP 0xaaa wqe[1]: SEND",
+        second + "RC QP 0xbbb wqe[2]: RDMA_READ",
+    ]
+    assert [(r["status"], r["qpn"]) for r in read(log)[0]] == [("RETRY_EXC_ERR", None), ("REM_ACCESS_ERR", None)]
+    assert [r["qpn"] for r in read(log[::2])[0]] == [0xAAA]

@@ -61,7 +61,7 @@ def _from_words(text: bytes, families: Sequence[Family]) -> Iterator[Reading | F
     candidates = sorted({end for family in families for end in _ends(data, family, _WORD)})
     if not candidates:
         return
-    sizes = list(accumulate(len(run.replace(b" ", b"")) // 2 for run in stretches[1::2]))
+    sizes = list(accumulate(len(run.translate(None, b" \n")) // 2 for run in stretches[1::2]))
     ends = list(accumulate(map(len, stretches)))[1::2]
     start = 0
     for candidate in candidates:
@@ -79,8 +79,7 @@ def _last_dump(text: bytes, families: Sequence[Family]) -> Reading | Failure | N
     """Read the dump with which `text` ends."""
     failure = None
     for spelling in hexes.respellings(text):
-        runs = hexes.word_runs(spelling)
-        for rows in (hexes.whole_rows(runs), hexes.mended_rows(spelling, runs)):
+        for rows in hexes.row_readings(spelling):
             if rows and rows[-1].end == len(spelling):
                 found = _judge(spelling, rows, families)
                 if isinstance(found, Reading):

@@ -7,18 +7,19 @@ has been broken, the dump itself shows what its prefix is: the words that keep s
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import takewhile
+from operator import attrgetter
 from typing import NamedTuple
 
 ROW = 16
 
 _DIGIT = rb"[0-9a-f]"
 _WORD, _BYTE, _OFFSET = _DIGIT * 8, _DIGIT * 2, rb"0000[0-9a-f]{3}0:"
-# Each of the next two tries a clean row first, spelled out, which is several times quicker than its general form.
+_REST_OF_ROW = (b" " + _WORD) * 3
+# Each of the next two tries clean rows first, spelled out, which is several times quicker than its general form.
 # Where line breaks were lost, two words touch, or a byte touches the next offset. A colon marks an offset.
 WORD_RUN = re.compile(
-    rb"([0-9a-f](?<![0-9a-z].)%s(?:%s(?=\n)|(?: +%s(?:%s)?){0,256}(?![0-9a-f:])))"
-    % (_DIGIT * 7, (b" " + _WORD) * 3, _WORD, _WORD)
+    rb"([0-9a-f](?<![0-9a-z].)%s(?:%s(?:%s)?(?=\n)|(?: +%s(?:%s)?){0,256}(?![0-9a-f:])))"
+    % (_DIGIT * 7, _REST_OF_ROW, (b"\n" + _WORD + _REST_OF_ROW) * 3, _WORD, _WORD)
 )
 _BYTE_ROW = re.compile(
     rb"(%s)(?=\s)(%s(?=\n)|(?: +%s(?:(?![0-9a-f:.])|(?=%s))){0,32})" % (_OFFSET, (b" " + _BYTE) * ROW, _BYTE, _OFFSET)
@@ -45,8 +46,11 @@ class Piece(NamedTuple):
     offset: int | None = None
 
 
+_data_of = attrgetter("data")
+
+
 def joined(pieces: Iterable[Piece]) -> bytes:
-    return b"".join([piece.data for piece in pieces])
+    return b"".join(map(_data_of, pieces))
 
 
 def prefix_at(text: bytes, position: int) -> bytes:
@@ -79,7 +83,13 @@ def word_runs(text: bytes) -> list[Piece]:
 
 def whole_rows(runs: list[Piece]) -> list[Piece]:
     """The rows among `runs` up to the first that is broken. Lone words are passed over."""
-    return list(takewhile(lambda run: len(run.data) % ROW == 0, (run for run in runs if len(run.data) > 4)))
+    rows = []
+    for run in runs:
+        if (size := len(run.data)) % ROW == 0:
+            rows.append(run)
+        elif size > 4:
+            break
+    return rows
 
 
 def mended_rows(text: bytes, runs: list[Piece]) -> list[Piece]:
@@ -104,6 +114,13 @@ def mended_rows(text: bytes, runs: list[Piece]) -> list[Piece]:
     return kept
 
 
+def row_readings(text: bytes) -> Iterator[list[Piece]]:
+    """The rows as they stand, and then as they would be if they had been wrapped."""
+    runs = word_runs(text)
+    yield whole_rows(runs)
+    yield mended_rows(text, runs)
+
+
 def is_set_apart(text: bytes, before: Piece, pieces: list[Piece]) -> bool:
     """Whether other messages stand between `before` and the dump that `pieces` make."""
     gap = text[before.end : pieces[0].start]
@@ -120,7 +137,8 @@ def respellings(text: bytes) -> Iterator[bytes]:
 
 def offset_rows(text: bytes) -> list[Piece]:
     """The rows that have offsets, put together again if they were wrapped. A damaged one is short or long."""
-    return sorted([*_byte_rows(text), *_numbered_rows(text)]) if b"c]" in text else _byte_rows(text)
+    rows = _byte_rows(text) if b"0:" in text else []
+    return sorted([*rows, *_numbered_rows(text)]) if b"c]" in text else rows
 
 
 def _numbered_rows(text: bytes) -> Iterator[Piece]:

@@ -37,13 +37,14 @@ SUMMARIES = (
     ),
     Phrase(
         "UCX",
-        r"completion(?:\[\d+\])? with error(?::{side=requester}| on qp 0x{qpn:x}:| on \S+:) "
+        r"completion(?<!got\x20completion)(?:\[\d+\])? with error(?::{side=requester}| on qp 0x{qpn:x}:| on \S+:) "
         + _STATUS
-        + r",? (?:\[?qpn 0x{qpn:x} wrid \w+ )?(?:vendor_err|syndrome) 0x{vendor_syndrome:x}",
+        + r",? (?:\[?qpn 0x{qpn:x} wrid \w+?(?: |(?=vendor)))?(?:vendor_err|syndrome) 0x{vendor_syndrome:x}",
     ),
     Phrase("perftest", r"failed status(?: |-...\(){status:d}\)?: wr_id -?\d+ syndrom 0x{vendor_syndrome:x}"),
     Phrase(
         "Open MPI",
-        r"number {status:d} for wr_id \w+ opcode -?\d+(?: vendor error {vendor_syndrome:d} qp_idx)?",
+        r"number {status:d} for wr_id \w+ opcode -?\d+"
+        r"(?: vendor error(?:\x20+| (?=\d+ qp_idx)){vendor_syndrome:d})?",
     ),
 )

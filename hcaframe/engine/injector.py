@@ -34,13 +34,13 @@ class Injector:
     def take(self, kind: FaultKind, *ends: tuple[Hca, int | None]) -> Fault | None:
         """Count a message between these (device, QP number) ends, and give the fault of `kind` that hits it."""
         hit = None
-        for fault in [fault for fault in self.armed if fault.kind is kind]:
-            if not any(_covers(fault, hca, qpn) for hca, qpn in ends):
-                continue
-            self.armed[fault] += 1
-            if hit is None and self.armed[fault] >= (fault.nth or 1) and self._is_unlucky(fault):
-                hit = fault
-                self._strike(fault)
+        for fault in self.armed:
+            if fault.kind is kind and any(_covers(fault, hca, qpn) for hca, qpn in ends):
+                self.armed[fault] += 1
+                if hit is None and self.armed[fault] >= (fault.nth or 1) and self._is_unlucky(fault):
+                    hit = fault
+        if hit:
+            self._strike(hit)
         return hit
 
     def trigger_events(self, hca: Hca, qpn: int) -> None:

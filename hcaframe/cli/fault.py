@@ -11,11 +11,15 @@ from hcaframe.cli.common import json_option
 from hcaframe.engine.faults import FaultKind
 from hcaframe.errors import HcaError
 from hcaframe.uverbs.control import RUN_VARIABLE, Client
+from hcaframe.uverbs.requirements import check_system
 
 
 def qp_number(text: str) -> int:
     """Programs print QP numbers in hex."""
-    return int(text, 16 if text.strip().lower().startswith("0x") else 10)
+    try:
+        return int(text, 16 if text.strip().lower().startswith("0x") else 10)
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a number such as 72 or 0x48") from None
 
 
 @click.command("fault", epilog=f"KIND is one of: {', '.join(FaultKind)}.")
@@ -39,6 +43,7 @@ def command(kind: str, numbers: tuple[int, ...], run: int | None, as_json: bool,
     Starting a fault prints its number. `end` ends the faults with those numbers, or all. `list` shows how often each
     has fired.
     """
+    check_system()
     if run is None:
         raise HcaError("this is not inside a `hcaframe run`; from outside, name one with --run PID")
     settings = {name: value for name, value in settings.items() if value not in (None, ())}

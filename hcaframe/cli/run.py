@@ -13,6 +13,7 @@ import click
 from hcaframe.cli.common import config_option, driver_option, options_option
 from hcaframe.config import Config
 from hcaframe.errors import printable
+from hcaframe.uverbs.report import say
 from hcaframe.uverbs.requirements import CannotRun, check_system
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -62,7 +63,7 @@ def command(
 
 
 def _fail(status: int, reason: str) -> NoReturn:
-    click.echo(f"hcaframe: {reason}", err=True)
+    say(reason)
     sys.exit(status)
 
 
@@ -71,8 +72,8 @@ def _die_of(number: int) -> NoReturn:
     import resource
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    if number != signal.SIGKILL:
+    if number in signal.valid_signals() - {signal.SIGKILL}:
         signal.signal(number, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
     os.kill(os.getpid(), number)
     sys.exit(128 + number)

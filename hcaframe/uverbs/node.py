@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from hcaframe.engine.hca import Hca
+from hcaframe.errors import invalid
+from hcaframe.rules import RuleBroken
 from hcaframe.uverbs.commands import COMMANDS, methods
 from hcaframe.uverbs.device import OpenDevice
 from hcaframe.uverbs.linux.files import OpenFile, SharedPages
@@ -48,6 +50,10 @@ class VerbsFile(OpenFile):
     @contextmanager
     def _serving(self, call: Call) -> Iterator[OpenDevice]:
         self._device.caller = self._processes.of_thread(call.tid)
-        self._device.provider.refresh()
-        yield self._device
+        try:
+            self._device.provider.refresh()
+            yield self._device
+        except RuleBroken as broken:
+            self._device.context.report(broken, "the command that found this is refused with EINVAL")
+            raise invalid(f"a ring or a record breaks the rule {broken.rule.id}") from None
         self._doorbells.update()

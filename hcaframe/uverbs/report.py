@@ -1,10 +1,10 @@
 """Tells the user of violations as they happen, and sums a run up."""
 
-import sys
 from collections import Counter
 from contextlib import suppress
 from typing import Any
 
+import click
 from attrs import frozen
 
 from hcaframe.engine.fabric import Fabric
@@ -15,8 +15,7 @@ _SHOWN_PER_RULE = 5
 
 def say(message: str) -> None:
     with suppress(OSError):  # The run goes on if nobody is listening.
-        sys.stderr.write(f"hcaframe: {message}\n")
-        sys.stderr.flush()
+        click.echo(f"hcaframe: {message}", err=True)
 
 
 @frozen

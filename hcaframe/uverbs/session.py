@@ -41,8 +41,10 @@ def run(
         if fault.device not in (None, *(names := [hca.name for hca in devices])):
             raise ConfigError(f"{config.path}: faults: {unknown('device', str(fault.device), names)}")
         fabric.inject(fault)
-    with ExitStack() as stack:
-        try:
+    _reserve_standard_streams()
+    task = "set the run up"
+    try:
+        with ExitStack() as stack:
             report_file = stack.enter_context(report.open("w")) if report else None
             if pcap:
                 from hcaframe.inspect.capture import Capture  # Most runs need not wait for this import.
@@ -52,14 +54,22 @@ def run(
             bridge = Bridge(fabric, devices, Path(root), say)
             Control(bridge)
             cm.install(bridge, devices.values())
-        except OSError as failure:
-            raise CannotRun(f"cannot set the run up: {failure}") from None
-        if verbose:
-            bridge.supervisor.on_refusal = _explain
-        outcome = reporter.conclude(bridge.run(command, _environment()))
-        if report_file:
-            json.dump(outcome.as_json(), report_file, indent=2)
+            if verbose:
+                bridge.supervisor.on_refusal = _explain
+            outcome = reporter.conclude(bridge.run(command, _environment()))
+            task = "finish the run's files"
+            if report_file:
+                json.dump(outcome.as_json(), report_file, indent=2)
+    except OSError as failure:
+        raise CannotRun(f"cannot {task}: {failure}") from None
     return outcome
+
+
+def _reserve_standard_streams() -> None:
+    """Keep our own files off the numbers of streams that are closed. Those are closed again in the command."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(fd)
 
 
 def _explain(call: Call, refusal: Exception) -> None:

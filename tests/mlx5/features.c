@@ -1,27 +1,15 @@
 /* Exercises one feature of libmlx5, named by argv[1], and prints what it saw. */
 #include <endian.h>
-#include <errno.h>
 #include <infiniband/mlx5dv.h>
 #include <poll.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <time.h>
-#include <unistd.h>
 
-#define MUST(condition) ((condition) ? (void)0 : (printf("%s: errno %d\n", #condition, errno), exit(1)))
+#include "../programs/guest/rig.h"
 
-static struct ibv_context *context;
-static struct ibv_pd *pd;
 static struct ibv_mr *mr;
 static struct {
     uint8_t source[256], target[256];
 } memory __attribute__((aligned(256)));
-
-static void move(struct ibv_qp *qp, struct ibv_qp_attr attr, int mask)
-{
-    MUST(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | mask));
-}
 
 static struct ibv_qp *create(enum ibv_qp_type type, struct ibv_cq *cq, uint32_t flags)
 {
@@ -39,17 +27,7 @@ static struct ibv_qp *create(enum ibv_qp_type type, struct ibv_cq *cq, uint32_t 
 static struct ibv_qp *loopback(struct ibv_cq *cq, uint32_t flags)
 {
     struct ibv_qp *qp = create(IBV_QPT_RC, cq, flags);
-    struct ibv_port_attr port;
-    MUST(!ibv_query_port(context, 1, &port));
-    move(qp, (struct ibv_qp_attr){.qp_state = IBV_QPS_INIT, .port_num = 1, .qp_access_flags = IBV_ACCESS_REMOTE_READ},
-         IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-    move(qp, (struct ibv_qp_attr){.qp_state = IBV_QPS_RTR, .path_mtu = IBV_MTU_1024, .dest_qp_num = qp->qp_num,
-                                  .max_dest_rd_atomic = 1, .ah_attr = {.dlid = port.lid, .port_num = 1}},
-         IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
-             IBV_QP_MIN_RNR_TIMER);
-    move(qp, (struct ibv_qp_attr){.qp_state = IBV_QPS_RTS, .timeout = 14, .max_rd_atomic = 1},
-         IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC);
-    return qp;
+    return connect_qp(qp, qp->qp_num);
 }
 
 static struct ibv_recv_wr *receive(void)
@@ -77,15 +55,6 @@ static void settle(void)
 {
     struct ibv_port_attr port;
     MUST(!ibv_query_port(context, 1, &port));
-}
-
-static struct ibv_wc next(struct ibv_cq *cq)
-{
-    struct ibv_wc wc;
-    while (!ibv_poll_cq(cq, 1, &wc))
-        usleep(100);
-    MUST(wc.status == IBV_WC_SUCCESS);
-    return wc;
 }
 
 static int count(uint8_t value)
@@ -296,6 +265,14 @@ static void no_doorbell(struct ibv_cq *cq)
     }
 }
 
+static void wrong_consumer(struct ibv_cq *cq)
+{
+    struct mlx5dv_cq queue = {};
+    MUST(!mlx5dv_init_obj(&(struct mlx5dv_obj){.cq = {cq, &queue}}, MLX5DV_OBJ_CQ));
+    *queue.dbrec = htobe32(5);
+    MUST(ibv_resize_cq(cq, 63) == EINVAL);
+}
+
 int main(int argc, char **argv)
 {
     static const struct {
@@ -304,11 +281,10 @@ int main(int argc, char **argv)
     } features[] = {
         {"pad-qp", pad_qp}, {"pad-wq", pad_wq}, {"scatter", scatter}, {"resize", resize},
         {"timestamps", timestamps}, {"events", events}, {"thread-domain", thread_domain},
-        {"laps", laps}, {"wrong-word", wrong_word}, {"no-doorbell", no_doorbell},
+        {"laps", laps}, {"wrong-word", wrong_word}, {"no-doorbell", no_doorbell}, {"wrong-consumer", wrong_consumer},
     };
     MUST(argc == 2);
-    MUST(context = ibv_open_device(ibv_get_device_list(NULL)[0]));
-    MUST(pd = ibv_alloc_pd(context));
+    open_device();
     int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_MW_BIND;
     MUST(mr = ibv_reg_mr(pd, &memory, sizeof memory, access));
     memset(memory.source, 'd', sizeof memory.source);

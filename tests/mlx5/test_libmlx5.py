@@ -53,7 +53,13 @@ def test_padding_is_refused_without_the_capability(run, features, feature):
 
 
 @pytest.mark.parametrize(
-    ("mistake", "rule"), [("wrong-word", "mlx5.send_counter_word"), ("no-doorbell", "mlx5.doorbell_missing")]
+    ("mistake", "rule"),
+    [
+        ("wrong-word", "mlx5.send_counter_word"),
+        ("no-doorbell", "mlx5.doorbell_missing"),
+        ("wrong-consumer", "cq.consumer"),
+    ],
 )
 def test_a_mistake_by_hand_is_named(run, features, mistake, rule):
-    assert run([features, mistake], expect=[rule]).rules == [rule]
+    result = run([features, mistake], expect=[rule])
+    assert (result.returncode, result.rules) == (0, [rule])

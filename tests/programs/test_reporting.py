@@ -42,6 +42,11 @@ def test_an_unwritable_file_stops_the_run_before_it_starts(cli, option, tmp_path
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (125, "", 1)
 
 
+def test_a_full_disk_is_named(cli):
+    result = cli("run", "--json=/dev/full", "true")
+    assert (result.returncode, result.stderr.count("\n"), "No space left" in result.stderr) == (125, 1, True)
+
+
 def test_pcap_holds_each_message_and_its_acknowledgement(cli, tmp_path):
     require("ibverbs-providers", "ibverbs-utils")
     assert cli("run", "--pcap", tmp_path / "a.pcap", "sh", "-c", pair("ibv_rc_pingpong -n 5 -s 64")).returncode == 0

@@ -38,6 +38,11 @@ def test_streams_and_status_pass_through(cli):
     assert (result.returncode, result.stdout, result.stderr) == (3, "HELLO\n", "oops\n")
 
 
+def test_closed_streams_stay_closed(cli):
+    script = "for fd in 0 1 2; do test -e /proc/$$/fd/$fd && exit; done; test -e /dev/infiniband/uverbs0 && exit 3"
+    assert cli("run", "sh", "-c", script, prefix=["sh", "-c", 'exec "$@" <&- >&- 2>&-', "-"]).returncode == 3
+
+
 def test_the_command_inherits_what_it_would_from_env(cli):
     script = "env | grep -v ^HCAFRAME_RUN= | sort; grep -E 'Sig(Blk|Ign)' /proc/self/status; ls /proc/$$/fd; ulimit -n"
     settings = {"env": {"PATH": os.environ["PATH"], "ODD": "a=b\nc"}}
@@ -137,10 +142,11 @@ def test_a_kernel_that_refuses_the_filter(cli, refusal, advice):
     assert advice in result.stderr
 
 
-def test_another_system_is_told_what_to_use():
-    program = "import sys; from hcaframe.cli import main; sys.platform = 'darwin'; main(['run', 'true'])"
-    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert result.returncode == 125
+@pytest.mark.parametrize(("arguments", "status"), [(["run", "true"], 125), (["fault", "list", "--run=1"], 2)])
+def test_another_system_is_told_what_to_use(arguments, status):
+    program = "import sys; from hcaframe.cli import main; sys.platform = 'darwin'; main()"
+    result = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True)
+    assert result.returncode == status
     assert "needs Linux" in result.stderr
 
 

@@ -85,7 +85,8 @@ static void *race(void *idiom)
     pthread_t rival;
     open_device();
     mr = enrol(&memory, sizeof memory);
-    qp = loopback();
+    qp = create_qp();
+    connect_qp(qp, qp->qp_num);
     MUST(!pthread_create(&rival, NULL, is_word ? watch_word : update_record, NULL));
     for (int lap = 0; lap < LAPS; lap++)
         is_word ? write_word() : read_record();

@@ -62,12 +62,6 @@ static inline struct ibv_qp *connect_qp(struct ibv_qp *qp, uint32_t peer)
     return qp;
 }
 
-static inline struct ibv_qp *loopback(void)
-{
-    struct ibv_qp *qp = create_qp();
-    return connect_qp(qp, qp->qp_num);
-}
-
 static inline struct ibv_wc next(struct ibv_cq *cq)
 {
     struct ibv_wc wc;

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.metadata
+import logging
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
@@ -11,11 +12,13 @@ import pluggy
 from attrs import frozen
 
 from hcaframe import hookspecs
+from hcaframe.abi.profile import Profile
 from hcaframe.engine import checks
-from hcaframe.errors import ConfigError, unknown
+from hcaframe.engine.adapter import Adapter
+from hcaframe.errors import ConfigError, HcaError, printable, unknown
 from hcaframe.rules import Rule
 from hcaframe.toolkit.driver import Driver
-from hcaframe.toolkit.variant import API_VERSION, Variant
+from hcaframe.toolkit.variant import API_VERSION, Options, Variant
 
 ENTRY_POINT_GROUP = "hcaframe"
 
@@ -64,6 +67,7 @@ class Registry:
         self.plugins: dict[str, Plugin] = {}
         self.failures: list[FailedPlugin] = []
         self.variants: dict[str, Variant] = {}
+        self._failed_hooks: set[tuple[str, str]] = set()
 
     @classmethod
     def discover(cls) -> Registry:
@@ -87,8 +91,7 @@ class Registry:
         offered = _trial(module, name).hook.offer_variants()
         variants = tuple(variant for variants in offered for variant in variants)
         for variant in variants:
-            if not isinstance(variant, Variant):
-                raise ConfigError(f"offer_variants gave a {type(variant).__name__}, not a Variant")
+            _vet(variant)
         for driver in {variant.driver for variant in variants}:
             _trial(driver, name)
         names = [variant.name.lower() for variant in variants]
@@ -101,18 +104,33 @@ class Registry:
         self.plugins[name.lower()] = Plugin(name, distribution, module, variants)
         self.variants.update(zip(names, variants, strict=True))
 
-    def find(self, name: str) -> Variant | None:
-        """The variant of that name, or the default of the plugin of that name."""
-        name = name.strip().lower()
-        plugin = self.plugins.get(name)
-        return self.variants.get(name) or (plugin.default if plugin else None)
-
     def variant(self, name: str) -> Variant:
-        """As `find`, but an unknown name raises `ConfigError`."""
-        if variant := self.find(name):
+        """The variant of that name, or the default of the plugin of that name. Else raises `ConfigError`."""
+        key = name.strip().lower()
+        plugin = self.plugins.get(key)
+        if variant := self.variants.get(key) or (plugin and plugin.default):
             return variant
         known = {*self.variants, *(plugin.name for plugin in self.plugins.values() if plugin.variants)}
         raise ConfigError(" ".join([unknown("driver", name, known), *(f"Also, {bad}." for bad in self.failures)]))
+
+    def ask(self, plugin: Plugin, hook: str, **arguments: object) -> Any:
+        """One plugin's answer to a hook. If its code fails, it is named in the log once, and has no answer."""
+        others = [other for other in self.manager.get_plugins() if other is not plugin.module]
+        try:
+            return self.manager.subset_hook_caller(hook, others)(**arguments)
+        except HcaError:
+            raise
+        except Exception as error:
+            if (plugin.name, hook) not in self._failed_hooks:
+                self._failed_hooks.add((plugin.name, hook))
+                failure = f"plugin {plugin.name!r} of {plugin.distribution} failed in {hook}: {error!r}"
+                logging.getLogger("hcaframe").warning(printable(failure))
+            return None
+
+    def first_answer(self, hook: str, **arguments: object) -> Any:
+        """`ask` each plugin in turn, the last to be loaded first, as pluggy does."""
+        answers = (self.ask(plugin, hook, **arguments) for plugin in reversed(self.plugins.values()))
+        return next((answer for answer in answers if answer is not None), None)
 
     def plugin_of(self, variant: Variant) -> Plugin | None:
         return next((plugin for plugin in self.plugins.values() if variant in plugin.variants), None)
@@ -149,6 +167,19 @@ class Registry:
 def installed() -> Registry:
     """The installed plugins, loaded once."""
     return Registry.discover()
+
+
+def _vet(variant: object) -> None:
+    if not isinstance(variant, Variant):
+        raise ConfigError(f"offer_variants gave a {type(variant).__name__}, not a Variant")
+    for name, base in (("driver", Driver), ("adapter", Adapter), ("options", Options)):
+        if not isinstance(kind := getattr(variant, name), type) or not issubclass(kind, base):
+            raise ConfigError(f"the {name} of {variant.name} is {kind!r}, not a subclass of {base.__name__}")
+    for value, wanted in ((variant.profile, Profile), *((rule, Rule) for rule in variant.rules)):
+        if not isinstance(value, wanted):
+            raise ConfigError(f"{variant.name} has {value!r} in place of a {wanted.__name__}")
+    defaults: dict[str, Any] = dict(variant.defaults)
+    variant.options(**defaults)
 
 
 def _trial(plugin: object, name: str) -> _Manager:

@@ -26,8 +26,7 @@ UNDESCRIBED = _Undescribed()
 
 
 def _described_by(plugin: Plugin, registry: Registry) -> list[Family]:
-    others = [other for other in registry.manager.get_plugins() if other is not plugin.module]
-    families: list[Family] = registry.manager.subset_hook_caller("describe_family", others)()
+    families: list[Family] = registry.ask(plugin, "describe_family") or []
     return families
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
 from attrs import evolve
@@ -14,7 +14,7 @@ from hcaframe.buffers.ring import Ring
 from hcaframe.engine.cq import CQContext
 from hcaframe.engine.layouts import CQLayout, CQSpec, QPLayout, QPSpec, RQLayout, RQSpec
 from hcaframe.engine.shared_queues import SRQContext
-from hcaframe.errors import invalid, require_range
+from hcaframe.errors import invalid, require_range, unknown
 from hcaframe.toolkit.host import Host
 from hcaframe.verbs.device import Device
 from hcaframe.verbs.handle import Handle, expect
@@ -134,7 +134,7 @@ class RawQP(QPHandle):
             self.rq = _shaped(device.host, "rq", queues.rq.ring if queues.rq else _no_ring(), rq)
             if prepare:
                 prepare(self)
-            extra = {**queues.layout.extra, **(firmware or {})}
+            extra = _amended(queues.layout.extra, firmware or {})
             return evolve(queues.layout, sq=self.sq.layout, rq=self.rq.layout, extra=extra)
 
         with device.fabric.lock, device.host.scope() as memory:
@@ -163,6 +163,14 @@ class RawQP(QPHandle):
             self.device.host.doorbell(offset, bytes(memoryview(data)))
 
 
+def _amended(usual: Mapping[str, int], changes: Mapping[str, int]) -> dict[str, int]:
+    for name, value in changes.items():
+        if name not in usual:
+            raise invalid(unknown("firmware value", name, usual))
+        require_range(f"the firmware value {name}", value, (1 << 64) - 1)
+    return {**usual, **changes}
+
+
 def _no_ring() -> Ring:
     return Ring(Block(0, memoryview(bytearray())), 0, 0)
 
@@ -171,6 +179,8 @@ def _shaped(host: Host, name: str, ring: Ring, shape: tuple[int, int] | None) ->
     """`ring`, or a new one of that shape with the same doorbell record."""
     if shape is None:
         return ring
+    if not isinstance(shape, Sequence) or len(shape) != 2:
+        raise invalid(f"{name} is {shape!r}, and must be (slots, stride)")
     slots, stride = shape
     require_range(f"the stride of {name}", stride, MAX_RING_SIZE, _LEAST_STRIDE)
     require_range(f"the number of slots of {name}", slots, MAX_RING_SIZE // stride, 1)

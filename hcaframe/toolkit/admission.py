@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import errno
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from hcaframe.abi.enums import Opcode
 from hcaframe.abi.opcodes import ALLOWED_OPCODES, ATOMICS, OUTBOUND
@@ -19,6 +19,7 @@ _BIND_BITS = {"mw_rkey": 32, "rkey": 32, "mr_lkey": 32, "addr": 64, "length": 64
 _SEND_BITS = {
     **dict.fromkeys(("remote_addr", "compare_add", "swap"), 64),
     **dict.fromkeys(("imm_data", "invalidate_rkey", "rkey", "remote_qkey"), 32),
+    "opcode": 8,
     "flags": 4,
     "remote_qpn": 24,
     "pkey_index": 16,
@@ -42,7 +43,7 @@ def bad_opcode(qp: QueuePair, opcode: object) -> PostError:
     name = next((known.name for known in Opcode if known == opcode), repr(opcode))
     if opcode in ALLOWED_OPCODES[qp.spec.qp_type]:
         return refusal(f"this device does not support the opcode {name}")
-    return refusal(f"a {qp.spec.qp_type.name} QP cannot post the opcode {name}")
+    return refusal(f"this {qp.spec.qp_type.name} QP cannot post the opcode {name}")
 
 
 def check_datagram(wr: SendWR, host: Host) -> None:
@@ -87,6 +88,8 @@ def _faults(wr: object, kind: type[SendWR] | type[RecvWR]) -> Iterator[str]:
     yield from _too_wide(wr, "", {"wr_id": 64})
     if isinstance(wr, SendWR):
         yield from _too_wide(wr, "", _SEND_BITS)
+        if not isinstance(wr.ah, Hashable):
+            yield f"ah is a {type(wr.ah).__name__}, not an address handle"
         if wr.bind is not None:
             yield from _too_wide(wr.bind, "bind.", _BIND_BITS)
     if not isinstance(wr.sg_list, list | tuple):

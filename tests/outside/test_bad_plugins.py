@@ -5,6 +5,9 @@ import json
 import pytest
 
 import hcaframe
+from hcaframe.inspect.decode import decode_log
+from hcaframe.inspect.replay.verdict import replay_case
+from tests.replay.vectors import cases_in
 
 BUNDLED = ["tavor", "arbel", "sinai", "connectx", "connectx3", "connectx5"]
 OPENING = "from attrs import evolve\nfrom hcaframe import hookimpl\nfrom hcaframe_mlx5.variants import CONNECTX5\n"
@@ -31,6 +34,9 @@ BAD_PLUGINS = {
     "taken plugin name": (offering("evolve(CONNECTX5, name='mlx4')"), "'mlx4' is taken by plugin 'mlx4' of hcaframe"),
     "other version": ("HCAFRAME_API = 2", "targets plugin API version 2, and this hcaframe has version 1"),
     "not a variant": (offering("'new'"), "gave a str, not a Variant"),
+    "no driver": (offering("evolve(CONNECTX5, name='new', driver=None)"), "the driver of new is None"),
+    "not a rule": (offering("evolve(CONNECTX5, name='new', rules=['x'])"), "'x' in place of a Rule"),
+    "unknown default": (offering("evolve(CONNECTX5, name='new', defaults={'speed': 1})"), "speed"),
     "offer fails": (offering("1 // 0"), "ZeroDivisionError"),
 }
 
@@ -62,3 +68,15 @@ def test_the_commands_say_why_it_is_missing(site):
     assert all(text in json.dumps(json.loads(listing.stdout)) for text in ("acme-rdma", "version 2", *BUNDLED))
     with pytest.raises(hcaframe.ConfigError, match="plugin 'acme' of acme-rdma was not loaded: it targets"):
         hcaframe.open_device("acme", registry=site.discover())
+
+
+def test_one_that_fails_in_a_later_hook_is_named_and_passed_over(site, caplog):
+    hooks = ("describe_family()", "claim_case(case)")
+    source = OPENING + "".join(f"@hookimpl\ndef {hook}:\n    import no_such_library\n" for hook in hooks)
+    site.install("zenith-rdma", {"zenith": "zenith_plugin"}, zenith_plugin=source)
+    registry = site.discover()
+    assert len(list(decode_log("Failed status 12: wr_id 0 syndrom 0x81", registry))) == 1
+    assert [replay_case(case, registry).difference for case in cases_in("arbel-cqes")[:2]] == [None, None]
+    assert [message.partition(":")[0] for message in caplog.messages] == [
+        f"plugin 'zenith' of zenith-rdma failed in {hook}" for hook in ("describe_family", "claim_case")
+    ]

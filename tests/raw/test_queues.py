@@ -129,3 +129,12 @@ def test_raw_queues_close_like_any_others():
         cq.close()
         with pytest.raises(VerbsError, match="destroyed"):
             qp.doorbell(0x800, bytes(8))
+
+
+@pytest.mark.parametrize(
+    ("given", "reason"),
+    [({"firmware": {"send_ofset": 0}}, "Did you mean 'send_offset'"), ({"sq": 64}, r"must be \(slots, stride\)")],
+)
+def test_a_slip_in_describing_a_qp_is_refused(given, reason):
+    with hcaframe.open_device("arbel") as device, pytest.raises(hcaframe.VerbsError, match=reason):
+        RawQP(device.alloc_pd(), QPType.RC, RawCQ(device, 4), **given)

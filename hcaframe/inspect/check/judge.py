@@ -42,7 +42,7 @@ def judge_ring(
     device: Device, data: bytes, regions: Sequence[Region] = (), registry: Registry | None = None, **given: Any
 ) -> Judgement:
     """Judge `data` on a fresh device. `given` are the fields of `SavedRing`. Keys are checked only with `regions`."""
-    kind = (registry or installed()).hook.open_saved_ring(variant=device.variant)
+    kind = (registry or installed()).first_answer("open_saved_ring", variant=device.variant)
     if kind is None:
         raise RingError(f"the plugin of {device.variant.name} has no open_saved_ring hook; use raw queues instead")
     if not data.strip(b"\0"):

@@ -244,7 +244,7 @@ class _HostBytes(HostMemory):
 
 
 def _find_claim(case: Json, registry: Registry) -> Claim:
-    claim: Claim | None = registry.hook.claim_case(case=case)
+    claim: Claim | None = registry.first_answer("claim_case", case=case)
     if claim is None:
         failures = "".join(f" Also, {failure}." for failure in registry.failures)
         raise CaseError(f"no installed plugin replays cases of the variant {case['variant'][:200]!r}.{failures}")

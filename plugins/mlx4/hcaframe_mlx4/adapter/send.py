@@ -161,7 +161,7 @@ class RingFollower(SendReader):
         self._span(block, control.units * UNIT)
         if wire != WireOpcode.NOP or self.qp.qp_type in SPECIAL_QP_TYPES:
             opcode = Control.opcode.show(wire)
-            raise checks.WQE_OPCODE.broken(wqe=f"has the opcode {opcode}, on a {self.qp.qp_type.name} QP")
+            raise checks.WQE_OPCODE.broken(wqe=f"has the opcode {opcode}, on this {self.qp.qp_type.name} QP")
         options = self.qp.context.options
         if not options.has_nec:
             self.qp.report(rules.NOP_FIRMWARE.broken(nop=f"is at block {block}", firmware=options.firmware))

@@ -63,7 +63,7 @@ def size_kernel_ring(spec: QPSpec, options: Mlx4Options) -> SendGeometry:
     cap, overhead = spec.cap, _KERNEL_OVERHEAD[spec.qp_type]
     most_entries = options.max_sq_sg - _SPECIAL_ENTRIES * (spec.qp_type in SPECIAL_QP_TYPES)
     if cap.max_send_sge > most_entries:
-        raise invalid(f"max_send_sge is {cap.max_send_sge}, and a {spec.qp_type.name} QP allows {most_entries}")
+        raise invalid(f"max_send_sge is {cap.max_send_sge}, and this {spec.qp_type.name} QP allows {most_entries}")
     inline = cap.max_inline_data + InlineHeader.size
     if inline + overhead > options.max_sq_desc_sz:
         raise _too_wide(spec, inline + overhead, options)

@@ -184,7 +184,7 @@ class Mlx5SendReader(SendReader):
             return rules.WQE_QPN.broken(qpn=f"is {control.qpn:#x}, in the ring of {self._qpn:#x}")
         name = Control.opcode.show(control.opcode)
         if not (sizes := self._forms[control.opcode][1]):
-            return checks.WQE_OPCODE.broken(opcode=f"{name}, on a {self.qp.qp_type.name} QP")
+            return checks.WQE_OPCODE.broken(opcode=f"{name}, on this {self.qp.qp_type.name} QP")
         if control.ds not in sizes:
             return checks.WQE_SIZE.broken(ds=f"is {control.ds}, and {name} takes {min(sizes)} to {max(sizes)}")
         return checks.DOORBELL_RECORD.broken(

@@ -34,7 +34,7 @@ def send_shape(qp_type: QPType, cap: QPCap, max_blocks: int) -> Shape:
     largest = align(overhead + max(UNIT * cap.max_send_sge, inline), BLOCK)
     if largest > MAX_SEND_WQE:
         most = MAX_SEND_WQE - overhead - _INLINE_HEADER
-        raise invalid(f"max_inline_data is {cap.max_inline_data}, and a {qp_type.name} QP takes at most {most}")
+        raise invalid(f"max_inline_data is {cap.max_inline_data}, and this {qp_type.name} QP takes at most {most}")
     size = next_power_of_two(cap.max_send_wr * largest)
     if size > max_blocks * BLOCK:
         raise invalid(

@@ -115,7 +115,9 @@ class WQEParser:
             at = align(read_inline(self.qp, op, entries, wqe, at, stop), UNIT)
 
     def bad_opcode(self, wire_opcode: int) -> RuleBroken:
-        return checks.WQE_OPCODE.broken(opcode=f"{Link.next_opcode.show(wire_opcode)} on a {self.qp.qp_type.name} QP")
+        return checks.WQE_OPCODE.broken(
+            opcode=f"{Link.next_opcode.show(wire_opcode)} on this {self.qp.qp_type.name} QP"
+        )
 
 
 class ArbelDatagramParser(WQEParser):

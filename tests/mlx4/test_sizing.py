@@ -46,7 +46,7 @@ def test_the_kernel_lineage_grants_what_linux_grants(
         ({"requests": 16, "entries": 32, "sq_sig_all": False}, "slots of 1024 bytes"),
         ({"requests": 64, "entries": 1, "max_wqes": 64}, "ring of 128 slots"),
         ({"inline": 1000}, "max_inline_data 1000"),
-        ({"qp_type": QPType.GSI, "entries": 61}, "a GSI QP allows 60"),
+        ({"qp_type": QPType.GSI, "entries": 61}, "GSI QP allows 60"),
         ({"variant": "connectx3", "inline": 913}, "max_inline_data 913"),
         ({"variant": "connectx3", "requests": 60, "entries": 1, "max_wqes": 64}, "ring of 128 slots"),
     ],

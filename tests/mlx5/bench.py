@@ -3,7 +3,7 @@
 import hcaframe
 from hcaframe import Access, QPCap, RecvWR, SendFlags, SendWR, WCStatus
 from hcaframe.toolkit import STATUS_OF_SYNDROME, DataSegment
-from hcaframe_mlx5.segments import Control, CqeOpcode, ErrorCqe, Report, WireOpcode
+from hcaframe_mlx5.segments import Control, CQEOpcode, ErrorCQE, Report, WireOpcode
 
 EVERY_RIGHT = Access.LOCAL_WRITE | Access.REMOTE_WRITE | Access.REMOTE_READ | Access.REMOTE_ATOMIC | Access.MW_BIND
 PATTERN = bytes(range(1, 129)) * 8
@@ -65,9 +65,9 @@ class Bench:
     def statuses(self):
         """Those of the send CQ's first lap, read from its bytes."""
         ring = self.send_cq.queue.ring
-        cqes = [ErrorCqe.unpack(ring.view, at) for at in range(0, len(ring.view), 64)]
+        cqes = [ErrorCQE.unpack(ring.view, at) for at in range(0, len(ring.view), 64)]
         return [
-            WCStatus.SUCCESS if cqe.opcode == CqeOpcode.REQ else STATUS_OF_SYNDROME[cqe.syndrome]
+            WCStatus.SUCCESS if cqe.opcode == CQEOpcode.REQ else STATUS_OF_SYNDROME[cqe.syndrome]
             for cqe in cqes
-            if cqe.opcode != CqeOpcode.INVALID
+            if cqe.opcode != CQEOpcode.INVALID
         ]

@@ -5,7 +5,7 @@ import pytest
 import hcaframe
 from hcaframe import QPState, QPType, WCStatus
 from hcaframe.toolkit import Atomic, InlineHeader, RemoteAddress
-from hcaframe_mlx5.segments import AddressVector, Cqe, MkeyContext, MkeyMask, Report, UmrControl, WireOpcode
+from hcaframe_mlx5.segments import CQE, AddressVector, MkeyContext, MkeyMask, Report, UmrControl, WireOpcode
 from tests.mlx5.bench import PATTERN
 
 OK = WCStatus.SUCCESS
@@ -34,7 +34,7 @@ def test_a_send_runs_and_its_cqe_names_it(bench):
     bench.receive()
     advance(bench, 2)
     bench.post(2, bench.wqe(2))
-    cqe = Cqe.unpack(bench.send_cq.queue.ring.view, 128)
+    cqe = CQE.unpack(bench.send_cq.queue.ring.view, 128)
     assert (cqe.wqe_opcode, cqe.wqe_counter, cqe.qpn, cqe.owner) == (WireOpcode.SEND, 2, bench.a.qp_num, 0)
     assert bench.target.buffer[:9] == PATTERN[:8] + b"\0"
 

@@ -7,7 +7,7 @@ import pytest
 
 import hcaframe
 from hcaframe import Access, MWType, Opcode, QPCap, QPType, SendFlags, SendWR, VerbsError, WCFlags, WCOpcode, WCStatus
-from hcaframe_mlx5.segments import AddressVector, Control, Cqe, CqeFormat, Fence
+from hcaframe_mlx5.segments import CQE, AddressVector, Control, CQEFormat, Fence
 from tests.mlx5.bench import PATTERN
 
 OK = WCStatus.SUCCESS
@@ -48,30 +48,30 @@ def test_the_largest_datagram_wqe_takes_64_units(open_bench):
 @pytest.mark.parametrize(
     ("cqe_size", "length", "form"),
     [
-        (64, 32, CqeFormat.DATA_32),
-        (64, 33, CqeFormat.PLAIN),
-        (128, 32, CqeFormat.DATA_32),
-        (128, 64, CqeFormat.DATA_64),
-        (128, 65, CqeFormat.PLAIN),
+        (64, 32, CQEFormat.DATA_32),
+        (64, 33, CQEFormat.PLAIN),
+        (128, 32, CQEFormat.DATA_32),
+        (128, 64, CQEFormat.DATA_64),
+        (128, 65, CQEFormat.PLAIN),
     ],
 )
 def test_a_message_in_the_cqe_reaches_memory_only_when_polled(open_bench, cqe_size, length, form):
     bench = open_bench(options={"scatter_to_cqe": True, "cqe_size": cqe_size})
     bench.receive()
     bench.send(length)
-    assert Cqe.unpack(bench.recv_cq.queue.ring.view, cqe_size - 64).format == form
-    assert any(bench.target.buffer) is (form is CqeFormat.PLAIN)
+    assert CQE.unpack(bench.recv_cq.queue.ring.view, cqe_size - 64).format == form
+    assert any(bench.target.buffer) is (form is CQEFormat.PLAIN)
     assert [wc.status for wc in bench.recv_cq.poll()] == [OK]
     assert bench.target.buffer[: length + 1] == PATTERN[:length] + b"\0"
 
 
-@pytest.mark.parametrize(("sq_sig_all", "form"), [(True, CqeFormat.DATA_32), (False, CqeFormat.PLAIN)])
+@pytest.mark.parametrize(("sq_sig_all", "form"), [(True, CQEFormat.DATA_32), (False, CQEFormat.PLAIN)])
 def test_an_answer_comes_in_the_cqe_only_if_every_send_is_signalled(open_bench, sq_sig_all, form):
     bench = open_bench(options={"scatter_to_cqe": True}, sq_sig_all=sq_sig_all)
     entries = [bench.target.sge(offset, 4) for offset in range(0, 16, 4)]
     remote = {"remote_addr": bench.source.addr, "rkey": bench.source.rkey}
     bench.a.post_send(SendWR(1, Opcode.RDMA_READ, entries, SendFlags.SIGNALED, **remote))
-    assert Cqe.unpack(bench.send_cq.queue.ring.view).format == form
+    assert CQE.unpack(bench.send_cq.queue.ring.view).format == form
     assert [wc.byte_len for wc in bench.send_cq.poll()] == [16]
     assert bench.target.buffer[:17] == PATTERN[:16] + b"\0"
 

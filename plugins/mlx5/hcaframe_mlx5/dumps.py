@@ -28,13 +28,14 @@ from hcaframe_mlx5.driver.completion import Mlx5CompletionQueue
 from hcaframe_mlx5.driver.send import Mlx5SendQueue
 from hcaframe_mlx5.segments import (
     BLOCK,
+    CQE,
     UNIT,
     VERBS_OPCODES,
     AddressVector,
     Control,
-    CqeOpcode,
-    CqeTail,
-    ErrorCqe,
+    CQEOpcode,
+    CQETail,
+    ErrorCQE,
     Ethernet,
     Fence,
     MkeyContext,
@@ -43,12 +44,12 @@ from hcaframe_mlx5.segments import (
     WireOpcode,
 )
 
-_ERRORS = (CqeOpcode.REQ_ERR, CqeOpcode.RESP_ERR)
-_REQUESTER = (CqeOpcode.REQ, CqeOpcode.REQ_ERR)
+_ERRORS = (CQEOpcode.REQ_ERR, CQEOpcode.RESP_ERR)
+_REQUESTER = (CQEOpcode.REQ, CQEOpcode.REQ_ERR)
 _OPERATIONS = {opcode.value: opcode.name for opcode in WireOpcode}
 _OPCODES = {wire.value: opcode for wire, opcode in VERBS_OPCODES.items()}
 _FM_CE_SE = 0x0B
-_read_error = ErrorCqe.reader(
+_read_error = ErrorCQE.reader(
     "hw_syndrome",
     "hw_syndrome_type",
     "vendor_syndrome",
@@ -154,32 +155,32 @@ _NOTES = (
 
 class Mlx5Family(Family):
     name = "mlx5"
-    cqe_size = ErrorCqe.size
+    cqe_size = ErrorCQE.size
     wider_cq_slots = {128: 64}  # noqa: RUF012
     segments = declared_in(segments)
     phrases = _PHRASES
     notes = _NOTES
     error_marks = {  # noqa: RUF012
-        ErrorCqe.syndrome.offset: STATUS_OF_SYNDROME,
-        ErrorCqe.wqe_opcode.offset: range(0x30),
-        ErrorCqe.size - 1: range(CqeOpcode.REQ_ERR << 4, CqeOpcode.INVALID << 4),
+        ErrorCQE.syndrome.offset: STATUS_OF_SYNDROME,
+        ErrorCQE.wqe_opcode.offset: range(0x30),
+        ErrorCQE.size - 1: range(CQEOpcode.REQ_ERR << 4, CQEOpcode.INVALID << 4),
     }
 
     def read_cqe(self, data: bytes) -> Cqe:
         hw, hw_type, vendor, syndrome, wqe_opcode, qpn, counter, opcode, owner = _read_error(data)
-        if opcode > CqeOpcode.RESP_SEND_INV and opcode not in _ERRORS:
-            return Cqe(layout=CqeTail, extra={"owner": owner})
+        if opcode > CQEOpcode.RESP_SEND_INV and opcode not in _ERRORS:
+            return Cqe(layout=CQETail, extra={"owner": owner})
         cqe = Cqe(qpn=qpn, wqe_counter=counter, side="responder", operation="receive")
         if opcode in _REQUESTER:
             cqe.side, cqe.wqe_opcode = "requester", wqe_opcode
             cqe.operation = _OPERATIONS.get(wqe_opcode) or f"opcode {wqe_opcode:#x}"
         if opcode in _ERRORS:
-            cqe.layout, cqe.syndrome, cqe.vendor_syndrome = ErrorCqe, syndrome, vendor
+            cqe.layout, cqe.syndrome, cqe.vendor_syndrome = ErrorCQE, syndrome, vendor
             cqe.status = STATUS_OF_SYNDROME.get(syndrome, WCStatus.GENERAL_ERR)
             cqe.extra = {"hw_syndrome": hw, "hw_syndrome_type": hw_type, "owner": owner}
         else:
-            cqe.layout, cqe.status = segments.Cqe, WCStatus.SUCCESS
-            cqe.extra = {"byte_count": segments.Cqe.unpack(data).byte_count, "owner": owner}
+            cqe.layout, cqe.status = CQE, WCStatus.SUCCESS
+            cqe.extra = {"byte_count": CQE.unpack(data).byte_count, "owner": owner}
         return cqe
 
     def read_send(self, wqe: Wqe) -> None:
@@ -221,8 +222,8 @@ class Mlx5Family(Family):
 
 
 def _is_new(slot: bytes, lap: int) -> bool:
-    entry = CqeTail.unpack(slot[-CqeTail.size :])
-    return entry.opcode != CqeOpcode.INVALID and entry.owner == lap
+    entry = CQETail.unpack(slot[-CQETail.size :])
+    return entry.opcode != CQEOpcode.INVALID and entry.owner == lap
 
 
 def _take_address(wqe: Wqe) -> None:

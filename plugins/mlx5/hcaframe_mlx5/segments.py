@@ -191,7 +191,7 @@ def translate_access(access: int) -> int:
     return access & 0b1001 | (access & 0b0010) << 1 | (access & 0b0100) >> 1
 
 
-class CqeOpcode(IntEnum):
+class CQEOpcode(IntEnum):
     REQ = 0
     RESP_WR_IMM = 1
     RESP_SEND = 2
@@ -205,7 +205,7 @@ class CqeOpcode(IntEnum):
     INVALID = 15
 
 
-class CqeFormat(IntEnum):
+class CQEFormat(IntEnum):
     PLAIN = 0
     #: The first 32 bytes of the CQE are the message.
     DATA_32 = 1
@@ -215,14 +215,14 @@ class CqeFormat(IntEnum):
 
 
 class PacketType(IntEnum):
-    """What `Cqe.sl` holds for a datagram on Ethernet. Source: Linux, mlx5/device.h; UCX needs bit 3."""
+    """What `CQE.sl` holds for a datagram on Ethernet. Source: Linux, mlx5/device.h; UCX needs bit 3."""
 
     GRH = 0
     UDP_IPV6 = 8 | 1
     UDP_IPV4 = 8 | 2
 
 
-class CqeTail(Segment, size=64):
+class CQETail(Segment, size=64):
     """What every CQE holds. A 128-byte entry has it in its second half. Source: rdma-core, mlx5dv.h, mlx5_cqe64."""
 
     user_index = bits(0x20, 23, 0, doc="with CQE version 0, the SRQ's number or 0")
@@ -230,13 +230,13 @@ class CqeTail(Segment, size=64):
     qpn = bits(0x38, 23, 0)
     wqe_counter = uint(0x3C, 2)
     signature = uint(0x3E, 1)
-    opcode = bits(0x3C, 7, 4, enum=CqeOpcode)
-    format = bits(0x3C, 3, 2, enum=CqeFormat)
+    opcode = bits(0x3C, 7, 4, enum=CQEOpcode)
+    format = bits(0x3C, 3, 2, enum=CQEFormat)
     solicited = flag(0x3C, 1)
     owner = flag(0x3C, 0, doc="0 on the first lap of the ring, 1 on the second, and so on")
 
 
-class Cqe(CqeTail):
+class CQE(CQETail):
     """A successful completion. Source: rdma-core, mlx5dv.h, mlx5_cqe64."""
 
     wqe_id = uint(0x02, 2)
@@ -253,7 +253,7 @@ class Cqe(CqeTail):
     timestamp = uint(0x30, 8)
 
 
-class ErrorCqe(CqeTail):
+class ErrorCQE(CQETail):
     """A failed completion. Source: rdma-core, mlx5dv.h, mlx5_err_cqe; NVSHMEM's mlx5_err_cqe_ex."""
 
     hw_syndrome = uint(0x34, 1)

@@ -24,28 +24,28 @@ from hcaframe.toolkit import (
 from hcaframe_mlx5 import rules
 from hcaframe_mlx5.adapter.records import count_in, describe
 from hcaframe_mlx5.firmware import IGNORE_OVERRUN, USER_INDEX
-from hcaframe_mlx5.segments import ARM_REQUEST, ArmRequest, Cqe, CqeFormat, CqeOpcode, CqeTail, ErrorCqe, PacketType
+from hcaframe_mlx5.segments import ARM_REQUEST, CQE, ArmRequest, CQEFormat, CQEOpcode, CQETail, ErrorCQE, PacketType
 
-_pack_sent = Cqe.packer(
+_pack_sent = CQE.packer(
     "user_index", "byte_count", "timestamp", "wqe_opcode", "qpn", "wqe_counter", "format", "owner", checked=False
 )
-_pack_received = Cqe.packer(
+_pack_received = CQE.packer(
     *("path_bits", "slid", "grh", "sl", "src_qp", "user_index", "imm", "byte_count", "timestamp"),
     *("qpn", "wqe_counter", "opcode", "format", "solicited", "owner"),
     checked=False,
 )
 _RESPONDER_OPCODES = {
-    Opcode.SEND: CqeOpcode.RESP_SEND.value,
-    Opcode.SEND_WITH_IMM: CqeOpcode.RESP_SEND_IMM.value,
-    Opcode.SEND_WITH_INV: CqeOpcode.RESP_SEND_INV.value,
-    Opcode.RDMA_WRITE_WITH_IMM: CqeOpcode.RESP_WR_IMM.value,
+    Opcode.SEND: CQEOpcode.RESP_SEND.value,
+    Opcode.SEND_WITH_IMM: CQEOpcode.RESP_SEND_IMM.value,
+    Opcode.SEND_WITH_INV: CQEOpcode.RESP_SEND_INV.value,
+    Opcode.RDMA_WRITE_WITH_IMM: CQEOpcode.RESP_WR_IMM.value,
 }
-_RESP_SEND, _RESP_WR_IMM = CqeOpcode.RESP_SEND.value, CqeOpcode.RESP_WR_IMM.value
+_RESP_SEND, _RESP_WR_IMM = CQEOpcode.RESP_SEND.value, CQEOpcode.RESP_WR_IMM.value
 #: The only vendor syndrome that is known to go with a status, whatever the cause.
 _VENDOR_SYNDROMES = {WCStatus.RETRY_EXC_ERR: 0x81}
 _IPV4_MAPPED = bytes(10) + b"\xff\xff"
 _ENTRIES_CHECKED = 256
-_HALF = Cqe.size // 2
+_HALF = CQE.size // 2
 
 
 class Mlx5CompletionWriter(CompletionWriter):
@@ -87,7 +87,7 @@ class Mlx5CompletionWriter(CompletionWriter):
         route, code = op.route, _RESPONDER_OPCODES[op.opcode]
         form = 0
         if qp.receiver.cqe_room >= length > 0 and code != _RESP_WR_IMM:
-            form = CqeFormat.DATA_32 if length <= _HALF else CqeFormat.DATA_64
+            form = CQEFormat.DATA_32 if length <= _HALF else CQEFormat.DATA_64
         name = qp.layout.extra.get(USER_INDEX)
         cqe = _pack_received(
             route.dlid_path_bits,
@@ -110,10 +110,10 @@ class Mlx5CompletionWriter(CompletionWriter):
 
     def send_failed(self, qp: QPContext, op: Operation, status: WCStatus) -> None:
         sender, first, sender.covered, code = op.token
-        self._fail(CqeOpcode.REQ_ERR, sender.user_index, qp.number, first & 0xFFFF, status, code)
+        self._fail(CQEOpcode.REQ_ERR, sender.user_index, qp.number, first & 0xFFFF, status, code)
 
     def receive_failed(self, qp: QPContext | WQContext, token: int, status: WCStatus) -> None:
-        self._fail(CqeOpcode.RESP_ERR, qp.layout.extra.get(USER_INDEX, _srq_number(qp)), qp.number, token, status)
+        self._fail(CQEOpcode.RESP_ERR, qp.layout.extra.get(USER_INDEX, _srq_number(qp)), qp.number, token, status)
 
     def arm_request(self) -> bytes:
         return bytes(self._arm_record[0 : ArmRequest.size])
@@ -133,14 +133,14 @@ class Mlx5CompletionWriter(CompletionWriter):
         if (unpolled := self._unpolled()) > layout.cqe:
             raise invalid(f"the CQ holds {unpolled} completions, which is more than {layout.cqe}")
         new_ring = layout.ring.open(self.cq.context.memory)
-        self._store(CqeTail.pack(opcode=CqeOpcode.RESIZE_CQ, owner=self._owner))
+        self._store(CQETail.pack(opcode=CQEOpcode.RESIZE_CQ, owner=self._owner))
         produced = self._produced
         self.ring, self.slots, self.stride = new_ring, layout.ring.slots, layout.ring.stride
         self._seek(produced)
         self._consumed += 1  # The provider steps over that entry, and says so only at its next poll.
 
-    def _fail(self, opcode: CqeOpcode, name: int, qpn: int, counter: int, status: WCStatus, code: int = 0) -> None:
-        cqe = ErrorCqe.pack(
+    def _fail(self, opcode: CQEOpcode, name: int, qpn: int, counter: int, status: WCStatus, code: int = 0) -> None:
+        cqe = ErrorCQE.pack(
             user_index=name,
             vendor_syndrome=_VENDOR_SYNDROMES.get(status, 0),
             syndrome=syndrome_of(status),
@@ -185,11 +185,11 @@ class Mlx5CompletionWriter(CompletionWriter):
 
     def _check_marked_invalid(self) -> None:
         entries = self.ring[0 : min(self.slots, _ENTRIES_CHECKED) * self.stride]
-        read = CqeTail.reader("opcode", "owner")
+        read = CQETail.reader("opcode", "owner")
         for number, end in enumerate(range(self.stride, len(entries) + 1, self.stride)):
-            opcode, owner = read(entries, end - Cqe.size)
-            if opcode != CqeOpcode.INVALID and not owner:
-                self.cq.report(rules.CQ_INVALID.broken(entry=f"{number} reads as {CqeTail.opcode.show(opcode)}"))
+            opcode, owner = read(entries, end - CQE.size)
+            if opcode != CQEOpcode.INVALID and not owner:
+                self.cq.report(rules.CQ_INVALID.broken(entry=f"{number} reads as {CQETail.opcode.show(opcode)}"))
                 return
 
 
@@ -210,4 +210,4 @@ def _with_data(cqe: bytes, data: Bytes) -> bytes:
     """Up to 32 bytes replace the start of the CQE. More go before it, in the first half of a 128-byte entry."""
     if len(data) <= _HALF:
         return bytes(data).ljust(_HALF, b"\0") + cqe[_HALF:]
-    return bytes(data).ljust(Cqe.size, b"\0") + cqe
+    return bytes(data).ljust(CQE.size, b"\0") + cqe

@@ -26,7 +26,7 @@ from hcaframe_mlx5 import rules
 from hcaframe_mlx5.adapter import wqe
 from hcaframe_mlx5.adapter.records import describe, read_counter
 from hcaframe_mlx5.firmware import SCATTER_RESPONSES, USER_INDEX
-from hcaframe_mlx5.segments import BLOCK, UNIT, Control, ControlWithMode, Cqe, Fence, Report
+from hcaframe_mlx5.segments import BLOCK, CQE, UNIT, Control, ControlWithMode, Fence, Report
 
 _read_control = ControlWithMode.reader("index", "opcode", "qpn", "ds", "mode", "imm")
 
@@ -46,8 +46,8 @@ class Mlx5SendReader(SendReader):
     def __init__(self, qp: QPContext) -> None:
         super().__init__(qp)
         # libmlx5 looks in the wrong place for an answer in a 128-byte entry, so it is never given one.
-        if qp.layout.extra.get(SCATTER_RESPONSES) and qp.send_cq.layout.ring.stride == Cqe.size:
-            self.cqe_room = Cqe.size // 2
+        if qp.layout.extra.get(SCATTER_RESPONSES) and qp.send_cq.layout.ring.stride == CQE.size:
+            self.cqe_room = CQE.size // 2
         #: Where the next WQE starts, and how far CQEs have reported.
         self.position = self.covered = 0
         #: The latest doorbell that has not been acted on.

@@ -26,16 +26,16 @@ from hcaframe_mlx5.segments import (
     ARM_REQUEST,
     BLOCK,
     CQ_DOORBELL,
+    CQE,
     UNIT,
     ArmRequest,
     Control,
     Counter,
     CqDoorbell,
-    Cqe,
-    CqeFormat,
-    CqeOpcode,
-    CqeTail,
-    ErrorCqe,
+    CQEFormat,
+    CQEOpcode,
+    CQETail,
+    ErrorCQE,
     WireOpcode,
 )
 
@@ -46,8 +46,8 @@ if TYPE_CHECKING:
 _Kind: TypeAlias = tuple[Callable[["Mlx5CompletionQueue", int, int, int], WC], int, int]
 
 _pack_counter = Counter.packer(checked=False)
-_read_sent = Cqe.reader("user_index", "byte_count", "timestamp", "wqe_opcode", "qpn", "wqe_counter")
-_read_received = Cqe.reader(
+_read_sent = CQE.reader("user_index", "byte_count", "timestamp", "wqe_opcode", "qpn", "wqe_counter")
+_read_received = CQE.reader(
     "path_bits", "slid", "grh", "sl", "src_qp", "user_index", "imm", "byte_count", "timestamp", "qpn", "wqe_counter"
 )
 
@@ -68,10 +68,10 @@ _ATOMICS, _ATOMIC_LENGTH = frozenset({WCOpcode.COMP_SWAP, WCOpcode.FETCH_ADD}), 
 _RECEIVED = {
     code.value: (opcode, (flags, *[flags | WCFlags.GRH] * 3))
     for code, opcode, flags in [
-        (CqeOpcode.RESP_SEND, WCOpcode.RECV, _NO_FLAGS),
-        (CqeOpcode.RESP_SEND_IMM, WCOpcode.RECV, WCFlags.WITH_IMM),
-        (CqeOpcode.RESP_SEND_INV, WCOpcode.RECV, WCFlags.WITH_INV),
-        (CqeOpcode.RESP_WR_IMM, WCOpcode.RECV_RDMA_WITH_IMM, WCFlags.WITH_IMM),
+        (CQEOpcode.RESP_SEND, WCOpcode.RECV, _NO_FLAGS),
+        (CQEOpcode.RESP_SEND_IMM, WCOpcode.RECV, WCFlags.WITH_IMM),
+        (CQEOpcode.RESP_SEND_INV, WCOpcode.RECV, WCFlags.WITH_INV),
+        (CQEOpcode.RESP_WR_IMM, WCOpcode.RECV_RDMA_WITH_IMM, WCFlags.WITH_IMM),
     ]
 }
 
@@ -83,13 +83,13 @@ class Mlx5CompletionQueue(CompletionQueue):
         super().__init__(ring, ring.slots - 1)
         self._host, self._senders, self._receivers = driver.host, driver.senders, driver.receivers
         self._by_index = driver.host.options.cqe_version == 1
-        self._view, self._stride, self._offset = ring.view, ring.stride, ring.stride - Cqe.size
+        self._view, self._stride, self._offset = ring.view, ring.stride, ring.stride - CQE.size
         self._mask, self._shift = ring.slots - 1, ring.slots.bit_length() - 1
         self._number = number
         self._records = records
         self.consumer = 0
         self._events_taken = 0
-        ring.fill(CqeTail.pack(opcode=CqeOpcode.INVALID).rjust(ring.stride, b"\0"))
+        ring.fill(CQETail.pack(opcode=CQEOpcode.INVALID).rjust(ring.stride, b"\0"))
 
     def poll(self, limit: int) -> list[WC]:
         wcs: list[WC] = []
@@ -103,7 +103,7 @@ class Mlx5CompletionQueue(CompletionQueue):
                 wcs.append(read(self, at, opcode, form))
             except LookupError:
                 self._hand_back(consumer + 1)
-                raise self.stray(Cqe.unpack(self._view, at), wcs) from None
+                raise self.stray(CQE.unpack(self._view, at), wcs) from None
         if wcs:
             self._hand_back(first + len(wcs))
         return wcs
@@ -147,14 +147,14 @@ class Mlx5CompletionQueue(CompletionQueue):
         )
 
     def read_failed(self, at: int, code: int, _: int) -> WC:
-        cqe = ErrorCqe.unpack(self._view, at)
+        cqe = ErrorCQE.unpack(self._view, at)
         name = cqe.user_index if self._by_index else cqe.qpn
-        if code == CqeOpcode.REQ_ERR:
+        if code == CQEOpcode.REQ_ERR:
             sq = self._senders[name]
             block = cqe.wqe_counter & sq.mask
             sq.tail = sq.tails[block]
             wr_id, opcode = sq.wr_ids[block], WCOpcode.SEND
-        elif code == CqeOpcode.RESP_ERR:
+        elif code == CQEOpcode.RESP_ERR:
             rq = self._receivers[name]
             wr_id, opcode = rq.wr_ids[rq.retire(cqe.wqe_counter)], WCOpcode.RECV
         else:
@@ -164,8 +164,8 @@ class Mlx5CompletionQueue(CompletionQueue):
 
     def _scatter(self, at: int, form: int, length: int, entries: Sequence[Entry]) -> WCStatus:
         """Copy a message that came in the CQE at `at` to where its WQE asked for it."""
-        if form == CqeFormat.DATA_64:
-            at -= Cqe.size
+        if form == CQEFormat.DATA_64:
+            at -= CQE.size
         data = self._view[at : at + length]
         try:
             for room, _, addr in entries:
@@ -178,10 +178,10 @@ class Mlx5CompletionQueue(CompletionQueue):
 
 
 def _kind(last_byte: int, lap: int) -> _Kind | None:
-    cqe = CqeTail.unpack(last_byte.to_bytes(Cqe.size))
-    if cqe.opcode == CqeOpcode.INVALID or cqe.owner != lap:
+    cqe = CQETail.unpack(last_byte.to_bytes(CQE.size))
+    if cqe.opcode == CQEOpcode.INVALID or cqe.owner != lap:
         return None
-    if cqe.opcode == CqeOpcode.REQ:
+    if cqe.opcode == CQEOpcode.REQ:
         return Mlx5CompletionQueue.read_sent, cqe.opcode, cqe.format
     read = Mlx5CompletionQueue.read_received if cqe.opcode in _RECEIVED else Mlx5CompletionQueue.read_failed
     return read, cqe.opcode, cqe.format

@@ -39,11 +39,13 @@ def _terminators(ring: Ring) -> bytes:
 class _RingsDoorbells(ReceiveQueue):
     """Tavor's way to announce receives, on a QP and on an SRQ."""
 
-    host: Host
-    number: int
-    #: How many requests the doorbells have covered, and the offset and size of the one after those.
-    announced: int
-    first: tuple[int, int]
+    def __init__(self, host: Host, number: int, ring: Ring, *sizes: int) -> None:
+        super().__init__(ring, *sizes)
+        self.host = host
+        self.number = number
+        #: How many requests the doorbells have covered, and the offset and size of the one after those.
+        self.announced = 0
+        self.first = (0, 0)
 
     def join_batch(self, at: int, size: int) -> None:
         """Ring for a full batch before the next WQE is written, which may erase the link to that batch."""
@@ -67,14 +69,11 @@ class _WritesRecord(ReceiveQueue):
         write_counter(self.ring.record, 0, self.head & 0xFFFF)
 
 
-class TavorReceiveQueue(InOrder, _RingsDoorbells):
+class TavorReceiveQueue(_RingsDoorbells, InOrder):
     """The addresses are linked once. Each post gives its size to the slot before it, and needs no terminator."""
 
     def __init__(self, host: Host, number: int, ring: Ring, max_sge: int) -> None:
-        super().__init__(ring, max_sge)
-        self.host = host
-        self.number = number
-        self.announced = 0
+        super().__init__(host, number, ring, max_sge)
         flags = Control.pack(completion=LINEAGES[host.options.lineage].signals_receives)[:_WORD]
         self._opening = _SIZE_WORDS[0] + flags
         link_in_a_circle(ring, _RECEIVE)
@@ -147,12 +146,9 @@ class SharedQueue(ReceiveQueue):
         return wr_id
 
 
-class TavorSharedQueue(SharedQueue, _RingsDoorbells):
+class TavorSharedQueue(_RingsDoorbells, SharedQueue):
     def __init__(self, host: Host, number: int, ring: Ring, max_sge: int) -> None:
-        super().__init__(ring, max_sge)
-        self.host = host
-        self.number = number
-        self.announced = 0
+        super().__init__(host, number, ring, max_sge)
         self._previous = ring.layout.size - ring.stride
 
     def write(self, wr: RecvWR) -> None:

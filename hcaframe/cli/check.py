@@ -102,7 +102,7 @@ def _print_report(file: str, facts: dict[str, Any], judgement: Judgement, keys_c
         click.echo(f"{violation}\n")
     if (more := len(judgement.violations) - _MOST_SHOWN) > 0:
         click.echo(f"{more} more are not shown; --json lists them.\n")
-    reading = "a {variant} {queue} ring of {slots} x {stride} bytes; WQEs read: {wqes}, from slot counter {first}"
+    reading = "{variant} {queue} ring of {slots} x {stride} bytes; WQEs read: {wqes}, from slot counter {first}"
     click.echo(printable(f"{file}: {reading.format_map(facts)}"))
     if broken := dict.fromkeys(violation.id for violation in judgement.violations):
         click.secho(f"It breaks {', '.join(broken)}.", fg="red")

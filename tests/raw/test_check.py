@@ -59,7 +59,7 @@ def test_a_good_ring_passes_and_its_keys_can_be_checked(variant, queue):
 
 def test_the_report_says_how_the_ring_was_read_and_what_was_not_checked():
     assert check(GOOD).stdout.splitlines() == [
-        "-: a connectx5 send ring of 8 x 64 bytes; WQEs read: 2, from slot counter 0",
+        "-: connectx5 send ring of 8 x 64 bytes; WQEs read: 2, from slot counter 0",
         "It breaks no rule. Keys were not checked: give --region.",
     ]
 

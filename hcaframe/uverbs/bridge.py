@@ -42,6 +42,7 @@ class Bridge:
         for (hca, provider), node in zip(devices.items(), sysfs.name_nodes(self.overlay, len(devices)), strict=True):
             self._add_device(hca, provider, node)
         self.supervisor.around_command = self.command
+        self.supervisor.on_exec = self.processes.expect_exec
 
     def run(self, command: Sequence[str], environment: Mapping[bytes, bytes]) -> int:
         """Serve until the command and its descendants have gone. Returns its status as `subprocess` would."""

@@ -107,6 +107,8 @@ class Process:
         self.entries = Stores(self, bus.entries)
         self.payload_block = Block()  # One for all regions, since they may overlap.
         self.gone = False
+        #: Whether the pid, by which copies are quicker, surely still means this address space.
+        self.has_pid = True
         # Unlike the pid, this descriptor never comes to mean another address space.
         self.fd = os.open(f"/proc/{caller}/mem", os.O_RDWR)
 
@@ -124,17 +126,18 @@ class Process:
 
     def check_alive(self) -> bool:
         with suppress(OSError):  # Address 0 is unmapped in a live process, and the end of the file in a dead one.
-            self.gone = self.gone or not os.pread(self.fd, 1, 0)
+            if not os.pread(self.fd, 1, 0):
+                self.gone, self.has_pid = True, False
         return not self.gone
 
     def close(self) -> None:
-        self.gone = True
+        self.gone, self.has_pid = True, False
         os.close(self.fd)
         self.fd = -1
 
     def load(self, address: int, size: int) -> bytes:
         """Up to `size` bytes: fewer if the rest has gone."""
-        if size >= _LARGE and not self.gone:
+        if size >= _LARGE and self.has_pid:
             with suppress(OSError):
                 return cast(bytes, vm.read(self.pid, address, size))
         try:
@@ -143,7 +146,7 @@ class Process:
             return b""
 
     def store(self, data: Bytes, spans: Sequence[int]) -> None:
-        if not self.gone and vm.write(self.pid, data, spans) < len(data):
+        if not self.has_pid or vm.write(self.pid, data, spans) < len(data):
             # Pinned pages would have taken these stores, so one that fails must not hold up the rest.
             start = 0
             for address, size in zip(spans[::2], spans[1::2], strict=True):
@@ -167,7 +170,7 @@ class Processes(dict[int, Process]):
         self._buried: list[int] = []
 
     def of_thread(self, tid: int) -> Process:
-        pid = tid if tid in self else int(procfs.fields(tid)["Tgid"])
+        pid = self._pid_of(tid)
         if pid in self and not self[pid].check_alive():
             self._bury(pid)
             return self.of_thread(tid)
@@ -176,12 +179,20 @@ class Processes(dict[int, Process]):
         self[pid].caller = tid
         return self[pid]
 
+    def expect_exec(self, tid: int) -> None:
+        """What is in flight must not land in the next program that has this thread's pid."""
+        if self and (process := self.get(self._pid_of(tid))):
+            process.has_pid = False
+
     def bury_the_dead(self) -> list[int]:
         """Forget the processes that have gone, and return the pids of all forgotten since the last call."""
         for pid in [pid for pid, process in self.items() if not process.check_alive()]:
             self._bury(pid)
         buried, self._buried = self._buried, []
         return buried
+
+    def _pid_of(self, tid: int) -> int:
+        return tid if tid in self else int(procfs.fields(tid)["Tgid"])
 
     def _bury(self, pid: int) -> None:
         self.pop(pid).close()

@@ -34,7 +34,7 @@ def check_system() -> None:
 
 
 def provider_for(variant: Variant) -> type[Provider]:
-    provider: type[Provider] | None = installed().hook.open_uverbs(variant=variant)
+    provider: type[Provider] | None = installed().first_answer("open_uverbs", variant=variant)
     if provider is None:
         raise ConfigError(f"{variant.name} cannot run real programs: its plugin has no `open_uverbs` for it")
     return provider

@@ -8,7 +8,7 @@ from tests.programs.support import HERE, VARIANTS, require
 @pytest.fixture
 def program(build):
     require("ibverbs-providers", "libibverbs-dev")
-    return lambda name: build(HERE / "guest" / f"{name}.c", "-libverbs", "-pthread")
+    return lambda name: build(HERE / "guest" / f"{name}.c", "-libverbs", "-pthread", "-no-pie")
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -25,3 +25,7 @@ def test_the_processor_may_use_the_same_words(run, program, idiom):
 
 def test_a_program_outlives_its_main_thread(run, program):
     assert run([program("races"), "seqlock", "alone"]).stdout == "0 faults\n"
+
+
+def test_writes_in_flight_do_not_follow_an_exec(run, program):
+    assert run([program("reborn")]).stdout == "0 stray bytes\n"

@@ -45,6 +45,8 @@ class Supervisor:
         self.around_command: Callable[[], AbstractContextManager[None]] = nullcontext
         #: Told of each call that a handler refuses with an errno.
         self.on_refusal: Callable[[Call, Exception], None] = lambda call, refusal: None
+        #: Told of each thread that is about to call exec.
+        self.on_exec: Callable[[int], None] = lambda tid: None
         self._warn = warn
         self._restarter = Restarter(self._must_restart)
         self.family = Family(self.loop, self._restarter.on_stop, warn)
@@ -96,6 +98,7 @@ class Supervisor:
         yield Trap("write", {0: self._reserved}), self._on_write
         yield Trap("ioctl", {1: _only(ioctl)}), self._on_ioctl
         yield Trap("fstat"), partial(self._on_fstat, 1)
+        yield from ((Trap(name), self._on_exec) for name in ("execve", "execveat"))
         by_path: dict[str, Handler] = {
             **{name: partial(self._on_open, position) for name, position in OPENS.items()},
             **{name: partial(self._on_query, query) for name, query in QUERIES.items()},
@@ -182,6 +185,11 @@ class Supervisor:
             call.fail(errno.EOPNOTSUPP)
         else:
             call.proceed()
+
+    def _on_exec(self, call: Call) -> None:
+        with suppress(OSError):  # It may have been killed since.
+            self.on_exec(call.tid)
+        call.proceed()
 
     def _on_write(self, call: Call) -> None:
         fd, address, size = call.args[:3]

@@ -10,6 +10,8 @@ import attrs
 _NUMBERS: dict[str, tuple[int, int | None]] = {
     # name: (x86-64, aarch64)
     "access": (21, None),
+    "execve": (59, 221),
+    "execveat": (322, 281),
     "faccessat": (269, 48),
     "faccessat2": (439, 439),
     "fstat": (5, 80),

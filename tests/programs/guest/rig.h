@@ -33,7 +33,7 @@ static inline struct ibv_qp *create_qp(void)
     struct ibv_cq *cq = ibv_create_cq(context, 2 * DEPTH, NULL, NULL, 0);
     struct ibv_qp_init_attr attr = {
         .qp_type = IBV_QPT_RC, .send_cq = cq, .recv_cq = cq,
-        .cap = {.max_send_wr = DEPTH, .max_recv_wr = DEPTH, .max_send_sge = 2, .max_recv_sge = 1, .max_inline_data = 64},
+        .cap = {.max_send_wr = DEPTH, .max_recv_wr = DEPTH, .max_send_sge = 1, .max_recv_sge = 1},
     };
     struct ibv_qp *qp = cq ? ibv_create_qp(pd, &attr) : NULL;
     MUST(qp);

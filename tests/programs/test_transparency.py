@@ -109,7 +109,7 @@ def test_a_reader_sees_the_command_close_its_output():
         assert process.poll() is None
 
 
-@pytest.mark.parametrize(("command", "status"), [("no-such-program", 127), ("/etc/passwd", 126)])
+@pytest.mark.parametrize(("command", "status"), [("/no/such/program", 127), ("/etc/passwd", 126)])
 def test_a_command_that_cannot_start(cli, command, status):
     result = cli("run", command)
     assert result.returncode == status

@@ -9,16 +9,6 @@ from collections.abc import Callable
 Callback = Callable[[], None]
 
 
-class Timer:
-    """A callback that is due later."""
-
-    def __init__(self, callback: Callback) -> None:
-        self.callback: Callback | None = callback
-
-    def cancel(self) -> None:
-        self.callback = None
-
-
 class Loop:
     """Runs callbacks on one thread. asyncio would round each wait up to a millisecond."""
 
@@ -26,7 +16,7 @@ class Loop:
         self._epoll = select.epoll()
         self._watched: dict[int, Callable[[int], None]] = {}
         self._direct: dict[int, Callback] = {self._epoll.fileno(): self._dispatch}
-        self._timers: list[tuple[float, int, Timer]] = []
+        self._timers: list[tuple[float, int, Callback]] = []
         self._order = itertools.count()
 
     def watch(self, fd: int, callback: Callable[[int], None], events: int = select.EPOLLIN) -> None:
@@ -39,14 +29,11 @@ class Loop:
         self._direct[fd] = callback
 
     def forget(self, fd: int) -> None:
-        if self._direct.pop(fd, None) is None:
-            self._epoll.unregister(fd)
-            del self._watched[fd]
+        self._epoll.unregister(fd)
+        del self._watched[fd]
 
-    def call_later(self, seconds: float, callback: Callback) -> Timer:
-        timer = Timer(callback)
-        heapq.heappush(self._timers, (time.monotonic() + seconds, next(self._order), timer))
-        return timer
+    def call_later(self, seconds: float, callback: Callback) -> None:
+        heapq.heappush(self._timers, (time.monotonic() + seconds, next(self._order), callback))
 
     def turn(self, timeout: float | None) -> None:
         """Wait at most ``timeout`` seconds, or without limit for ``None``, and run what is ready."""
@@ -58,11 +45,7 @@ class Loop:
         for fd in select.select(self._direct, (), (), timeout)[0]:
             self._direct[fd]()
         while timers and timers[0][0] <= time.monotonic():
-            if callback := heapq.heappop(timers)[2].callback:
-                callback()
-
-    def close(self) -> None:
-        self._epoll.close()
+            heapq.heappop(timers)[2]()
 
     def _dispatch(self) -> None:
         # One at a time: a callback may close a descriptor and open another with the same number.

@@ -36,8 +36,13 @@ def _rows() -> Iterator[list[str]]:
         on, off = (command_seconds(*pytest, *switch, runs=11) for switch in ((), ("-p", "no:hcaframe")))
         yield ["what the pytest plugin adds to an unrelated run", f"{on - off:.3f}"]
         log = Path(folder, "big.log")
-        text = (_NOISE * (1_000_000 // len(_NOISE)) + _DUMP.read_bytes()) * 100
-        for name, data in (("a 100 MB log", text), ("the same as one line", text.replace(b"\n", b" "))):
+        dump = _DUMP.read_bytes()
+        text = (_NOISE * (1_000_000 // len(_NOISE)) + dump) * 100
+        for name, data in (
+            ("a 100 MB log", text),
+            ("the same as one line", text.replace(b"\n", b" ")),
+            ("100 MB of nothing but dumps", dump * (len(text) // len(dump))),
+        ):
             log.write_bytes(data)
             decode = (*HCAFRAME, "decode", str(log))
             peak = int(subprocess.check_output([*python, _PEAK, *decode])) // 1024

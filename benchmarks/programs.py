@@ -1,17 +1,19 @@
 """Real programs under `hcaframe run`, beside Soft-RoCE."""
 
+import os
 import re
 import shlex
 import subprocess
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from benchmarks.commands import HCAFRAME
 from benchmarks.timing import command_seconds, print_table
 
 _RUNS = 3
+_AS_IN_DOCKER = ["setpriv", "--bounding-set=-sys_nice"] * (os.geteuid() == 0)
 _END = "end-of-run"
 _BOTH = (
     'both() { "$@" >/dev/null 2>&1 & until ss -ltn | grep -q :18515; do sleep 0.01; done; "$@" 127.0.0.1; wait; '
@@ -28,6 +30,8 @@ class Program:
     name: str
     command: str
     figure: str
+    #: Goes before `hcaframe run`.
+    prefix: Sequence[str] = ()
 
     def script(self, on_roce: bool, runs: int = _RUNS) -> str:
         gid = (" -g 1" if self.command.startswith("ibv_") else " -x 1") * on_roce
@@ -50,6 +54,7 @@ PROGRAMS = [
     Program("`ib_send_bw`, 64 B, Mpps", "ib_send_bw -F -N -s 64 -n 20000", _RATE),
     Program("`ib_atomic_bw`, Mpps", "ib_atomic_bw -F -N -n 20000", _RATE),
     PINGPONG,
+    evolve(PINGPONG, name="the same, with no right to raise the supervisor's priority", prefix=_AS_IN_DOCKER),
     Program("`ibv_ud_pingpong`, 64 B, µs a round trip", "ibv_ud_pingpong -n 5000 -s 64", _ROUND_TRIP),
     Program("`ibv_srq_pingpong`, 64 B, µs a round trip", "ibv_srq_pingpong -q 1 -n 5000 -s 64", _ROUND_TRIP),
 ]
@@ -92,7 +97,7 @@ def _rows(variants: Sequence[str], soft_roce: str | None) -> Iterator[list[str]]
     for program in (*PROGRAMS, FIRST):
         runs = 1 if program is FIRST else _RUNS
         commands = [_in_guest(soft_roce, program.script(True, runs))] if soft_roce else []
-        commands += [_under_run(variant, program.script(False, runs)) for variant in variants]
+        commands += [[*program.prefix, *_under_run(variant, program.script(False, runs))] for variant in variants]
         figures = [command_seconds(*c, runs=_RUNS) if program is FIRST else _measure(program, c) for c in commands]
         cells = [f"{figure:.4g}" for figure in figures]
         if soft_roce:

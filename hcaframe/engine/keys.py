@@ -146,7 +146,8 @@ class PDContext(Resource):
 
     def gather(self, entries: Sequence[Entry], inline: bytes) -> Bytes:
         if len(entries) == 1 and not inline:
-            return self.read(*entries[0])
+            length, lkey, addr = entries[0]
+            return self.read(length, lkey, addr)
         return b"".join([inline, *starmap(self.read, entries)])
 
     def scatter(self, entries: Sequence[Entry], length: int, data: Bytes | None, skip: int = 0) -> Entry:

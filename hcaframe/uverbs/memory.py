@@ -53,11 +53,6 @@ class Stores:
         self.data = bytearray()
         self.spans: list[int] = []
 
-    def deliver(self) -> None:
-        if self.spans:
-            self.process.store(self.data, self.spans)
-            self.data, self.spans = bytearray(), []
-
 
 class Bus:
     """Orders the traffic to all processes.
@@ -88,10 +83,12 @@ class Bus:
             last.data += entries.data
             last.spans += entries.spans
             entries.data, entries.spans = bytearray(), []
-        for waiting in (self.payloads, self.entries):
-            for stores in waiting:
-                stores.deliver()
-            waiting.clear()
+        for stores in self.payloads + self.entries:
+            if stores.spans:
+                stores.process.store(stores.data, stores.spans)
+                stores.data, stores.spans = bytearray(), []
+        self.payloads.clear()
+        self.entries.clear()
         self.dirty.clear()
 
 
@@ -202,7 +199,7 @@ class Processes(dict[int, Process]):
 class RemoteWindow:
     """A ring or a record. Once its memory has gone, reading it fails its queue, with nobody to blame."""
 
-    __slots__ = ("_addr", "_block", "_bus", "_length", "_process", "_stores")
+    __slots__ = ("_addr", "_block", "_bus", "_end", "_process", "_stores")
     #: A store's last piece starts at its last address, masked with this. For an entry, that is its owner byte.
     _last_piece = ~0
 
@@ -210,37 +207,37 @@ class RemoteWindow:
         self._process = process
         self._bus = process.bus
         self._addr = addr
-        self._length = length
+        self._end = addr + length
         self._block = block
         self._stores = stores
 
     def __len__(self) -> int:
-        return self._length
+        return self._end - self._addr
 
     def __getitem__(self, span: slice, /) -> Bytes:
         block = self._block
-        shift = self._addr - block.low
-        start: int = span.start + shift
-        if start >= 0 and span.stop + self._addr <= block.high:
-            return block.data[start : span.stop + shift]
-        return self._fetch(self._addr + span.start, min(span.stop, self._length) - span.start)
+        start, stop = self._addr + span.start, self._addr + span.stop
+        if stop <= block.high and start >= (low := block.low):
+            return block.data[start - low : stop - low]
+        return self._fetch(start, (stop if stop < self._end else self._end) - start)
 
     def __setitem__(self, span: slice, data: Bytes, /) -> None:
-        start, last = span.start, len(data) - 1
-        if not 0 <= start <= start + last < self._length:
+        start = self._addr + span.start
+        stop = start + len(data)
+        if start < self._addr or stop > self._end or not data:
             if data:
-                raise ValueError(f"a store of {len(data)} bytes at {start} leaves a window of {self._length}")
+                raise ValueError(f"a store of {len(data)} bytes at {span.start} leaves a window of {len(self)}")
             return
-        address, block, stores = self._addr + start, self._block, self._stores
-        if address < block.high and address + last >= block.low:
-            block.overwrite(address, data)
+        block, stores = self._block, self._stores
+        if start < block.high and stop > block.low:
+            block.overwrite(start, data)
         # What the program polls goes by itself, since one copy may store its bytes in any order.
-        if (head := ((address + last) & self._last_piece) - address) < 0:
-            head = 0
-        spans, queued = (address, head, address + head, last - head + 1), stores.spans
+        if (cut := (stop - 1) & self._last_piece) < start:
+            cut = start
+        spans, queued = (start, cut - start, cut, stop - cut), stores.spans
         if not queued:
             stores.waiting.append(stores)
-        if last >= _LARGE or len(queued) > _MOST_QUEUED:
+        if stop - start > _LARGE or len(queued) > _MOST_QUEUED:
             self._bus.flush()
             self._process.store(data, spans)
         else:
@@ -262,8 +259,8 @@ class RemoteWindow:
                 while (later := fetched.pop()) is not block:
                     later.high = 0
             fetched.append(block)
-            if ahead > size:
-                wanted = min(ahead, self._addr + self._length - address)
+            if ahead > size and (wanted := self._end - address) > ahead:
+                wanted = ahead
         data = self._process.load(address, wanted)
         if len(data) < size:
             raise self._lost(f"the {size} bytes at {address:#x} are no longer mapped", self._process.check_alive())

@@ -14,8 +14,9 @@ from hcaframe.rules import RuleBroken
 from hcaframe.uverbs.memory import Bus
 from hcaframe.uverbs.provider import Provider, Register
 
-# A nap is this share of the time since the last doorbell, between these bounds in seconds.
-_NAP_SHARE, _SHORTEST_NAP, _LONGEST_NAP = 1 / 8, 10e-6, 2e-3
+# A nap is this share of the time since the last doorbell, between these bounds in seconds. In a VM a shorter one is
+# used up by the switch, and a program on our core never gets to run.
+_NAP_SHARE, _SHORTEST_NAP, _LONGEST_NAP = 1 / 8, 16e-6, 2e-3
 # While doorbells keep coming, rings that nobody rang for get this share of our time, in slices of at most this long.
 _SWEEP_SHARE, _SWEEP_SLICE = 0.1, 40e-6
 # Zeros would not do: libmlx5 can ring with the bytes of a slot that it never filled.
@@ -90,9 +91,8 @@ class Poller:
 
     def look(self) -> float | None:
         """Do the work that can be seen, and return the seconds until the next look."""
-        for bells in self.devices:
-            if (values := bells.read(bells.pages)) != bells.quiet:
-                self._answer(bells, values)
+        if self._answer_all():
+            self._answer_all()  # A program on another core has replied by now.
         now = monotonic()
         due = self._fabric.clock.next_due
         if (due is not None and due <= now - self._epoch) or self._fabric.schedule.waiting:
@@ -130,6 +130,14 @@ class Poller:
 
     def _keep_time(self, now: float) -> None:
         self._fabric.advance(max(now - self._epoch - self._fabric.now, 0.0))
+
+    def _answer_all(self) -> bool:
+        was_rung = False
+        for bells in self.devices:
+            if (values := bells.read(bells.pages)) != bells.quiet:
+                self._answer(bells, values)
+                was_rung = True
+        return was_rung
 
     def _answer(self, bells: Doorbells, values: tuple[bytes, ...]) -> None:
         now = monotonic()

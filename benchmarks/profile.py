@@ -16,7 +16,7 @@ _MESSAGES = 1024
 #: By the folder of the code. The rest is generated: segment codecs, and the constructors of attrs.
 _LAYERS = {
     "verbs": "verbs objects",
-    "toolkit": "checks on requests, shared segments",
+    "toolkit": "toolkit: checks, shared queues",
     "driver": "driver half",
     "adapter": "adapter half",
     "engine": "engine",

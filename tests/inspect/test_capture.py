@@ -1,6 +1,5 @@
 """Captures, as Wireshark's dissector reads them."""
 
-import shutil
 import struct
 import subprocess
 import zlib
@@ -25,8 +24,8 @@ from hcaframe import (
     WCStatus,
 )
 from hcaframe.inspect.capture import Capture, crc
+from tests.programs.support import require
 
-needs_tshark = pytest.mark.skipif(not shutil.which("tshark"), reason="tshark is not installed")
 RIGHTS = Access.LOCAL_WRITE | Access.REMOTE_WRITE | Access.REMOTE_READ | Access.REMOTE_ATOMIC | Access.MW_BIND
 FIRST_PSN = 0xFFFFFE
 #: The link layer, the index of the GIDs, and the protocols that stand before the BTH.
@@ -95,6 +94,7 @@ class Link:
 
 
 def dissect(path):
+    require("tshark")
     fields = [argument for field in FIELDS.values() for argument in ("-e", field)]
     checksums = ["-o", "ip.check_checksum:TRUE", "-o", "udp.check_checksum:TRUE"]
     command = ["tshark", "-r", path, *checksums, "-T", "fields", "-E", "occurrence=f", *fields]
@@ -208,7 +208,6 @@ def drive_refusals(link):
     ]
 
 
-@needs_tshark
 @pytest.mark.parametrize("name", LINKS)
 def test_tshark_dissects_every_opcode(name, tmp_path):
     with Fabric() as fabric, Capture(fabric, tmp_path / "all.pcap") as capture:
@@ -255,7 +254,6 @@ def test_each_packet_ends_with_its_icrc(name, tmp_path):
     assert residues == [0x2144DF1C] * count  # the CRC-32 of anything that ends with its own
 
 
-@needs_tshark
 def test_a_retry_is_seen_again_after_the_timeout_and_both_link_layers_share_a_file(tmp_path):
     with Fabric() as fabric:
         links = [Link(fabric, "roce-v2-ipv4"), Link(fabric, "infiniband")]

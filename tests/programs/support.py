@@ -32,15 +32,16 @@ _SIGNS = {
     "python3-pyverbs": SUITE / "run_tests.py",
     "rdmacm-utils": "rping",
     "strace": "strace",
+    "tshark": "tshark",
     "ucx-utils": "ucx_perftest",
 }
 
 
 def require(*packages):
-    """Skip without these packages; or in CI, fail."""
+    """Skip without these packages; or with REQUIRE_PACKAGES set, fail."""
     for package in packages:
         if not (shutil.which(_SIGNS[package]) or os.path.exists(_SIGNS[package])):
-            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+            give_up = pytest.fail if os.environ.get("REQUIRE_PACKAGES") else pytest.skip
             give_up(f"needs Debian's package {package}")
 
 

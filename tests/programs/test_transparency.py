@@ -45,7 +45,8 @@ def test_closed_streams_stay_closed(cli):
 
 def test_the_command_inherits_what_it_would_from_env(cli):
     script = "env | grep -v ^HCAFRAME_RUN= | sort; grep -E 'Sig(Blk|Ign)' /proc/self/status; ls /proc/$$/fd; ulimit -n"
-    settings = {"env": {"PATH": os.environ["PATH"], "ODD": "a=b\nc"}}
+    # A new session rules out posix_spawn, which would leave glibc's own signals ignored.
+    settings = {"env": {"PATH": os.environ["PATH"], "ODD": "a=b\nc"}, "start_new_session": True}
     alone = subprocess.run(["sh", "-c", script], capture_output=True, text=True, **settings)
     assert cli("run", "sh", "-c", script, **settings).stdout == alone.stdout
 

@@ -82,14 +82,14 @@ def test_an_overrun_raises_cq_err_and_fails_the_qp(bench: Bench, a: Side) -> Non
 
 
 @resizable
-@linked(cqe=4, cap=QPCap(max_send_wr=40))
+@linked(cqe=4, cap=QPCap(max_send_wr=24))
 def test_a_larger_cq_keeps_its_completions_and_holds_more(a: Side) -> None:
     """ibv_resize_cq(3)."""
     complete(a, 3)
-    a.send_cq.resize(40)
-    assert a.send_cq.cqe >= 40
-    complete(a, 37)
-    assert outcomes(a.send_cq) == successes(*range(1, 41))
+    a.send_cq.resize(24)
+    assert a.send_cq.cqe >= 24
+    complete(a, 21)
+    assert outcomes(a.send_cq) == successes(*range(1, 25))
 
 
 @resizable

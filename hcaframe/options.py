@@ -48,6 +48,17 @@ def normal_name(name: str) -> str:
     return name.strip().lower().replace("-", "_")
 
 
+def split_settings(pairs: Iterable[str]) -> dict[str, str]:
+    """Options as a command line gives them, each as NAME=VALUE."""
+    settings = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise ConfigError(f"{pair!r} is not NAME=VALUE")
+        settings[name.strip()] = value.strip()
+    return settings
+
+
 def describe_options(options: type[Options]) -> dict[str, OptionInfo]:
     hints = get_type_hints(options)
     described = {}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.metadata
-import logging
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
@@ -16,7 +15,7 @@ from hcaframe.abi.profile import Profile
 from hcaframe.engine import checks
 from hcaframe.engine.adapter import Adapter
 from hcaframe.errors import ConfigError, HcaError, printable, unknown
-from hcaframe.rules import Rule
+from hcaframe.rules import Rule, log
 from hcaframe.toolkit.driver import Driver
 from hcaframe.toolkit.variant import API_VERSION, Options, Variant
 
@@ -124,7 +123,7 @@ class Registry:
             if (plugin.name, hook) not in self._failed_hooks:
                 self._failed_hooks.add((plugin.name, hook))
                 failure = f"plugin {plugin.name!r} of {plugin.distribution} failed in {hook}: {error!r}"
-                logging.getLogger("hcaframe").warning(printable(failure))
+                log.warning(printable(failure))
             return None
 
     def first_answer(self, hook: str, **arguments: object) -> Any:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import click
 
 from hcaframe.config import Config, load_config
+from hcaframe.errors import ConfigError
+from hcaframe.options import split_settings
 
 
 def _read_config(ctx: click.Context, param: click.Parameter, path: str | None) -> Config:
@@ -12,10 +14,10 @@ def _read_config(ctx: click.Context, param: click.Parameter, path: str | None) -
 
 
 def _split_options(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
-    for pair in pairs:
-        if "=" not in pair:
-            raise click.BadParameter(f"{pair!r} is not NAME=VALUE")
-    return {name.strip(): value.strip() for name, _, value in (pair.partition("=") for pair in pairs)}
+    try:
+        return split_settings(pairs)
+    except ConfigError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 #: These give a command `config: Config`, `driver: str | None`, `options: dict[str, str]` and `as_json: bool`.

@@ -97,10 +97,9 @@ def _qp_numbers(given: Any) -> frozenset[int]:
 
 def _check_number(name: str, value: Any, kind: Any, lowest: int, highest: int) -> None:
     if isinstance(value, bool) or not isinstance(value, kind) or not lowest <= value <= highest:
-        what = f"{'an integer' if kind is int else 'a number'} from {lowest}" + f" to {highest}" * (
-            highest < sys.maxsize
-        )
-        raise ConfigError(f"the fault's {name} is {value!r}, and must be {what}")
+        what = "an integer" if kind is int else "a number"
+        span = f"from {lowest} to {highest}" if highest < sys.maxsize else f"from {lowest}"
+        raise ConfigError(f"the fault's {name} is {value!r}, and must be {what} {span}")
 
 
 @define(eq=False, kw_only=True)

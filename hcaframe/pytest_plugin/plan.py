@@ -14,7 +14,7 @@ from attrs import frozen
 
 from hcaframe.api import Capability, Config, ConfigError, Device, Fabric, Variant, installed, load_config, open_device
 from hcaframe.errors import printable, unknown
-from hcaframe.options import normal_name
+from hcaframe.options import normal_name, split_settings
 
 
 @frozen
@@ -118,11 +118,10 @@ def _variant_names(given: Iterable[object]) -> list[str]:
 
 
 def _command_line_options(config: pytest.Config) -> dict[str, Any]:
-    pairs = [pair.partition("=") for pair in config.option.hca_option]
-    for name, equals, _ in pairs:
-        if not equals:
-            raise ConfigError(f"--hca-option {name!r} is not NAME=VALUE")
-    return {name.strip(): value.strip() for name, _, value in pairs}
+    try:
+        return split_settings(config.option.hca_option)
+    except ConfigError as error:
+        raise ConfigError(f"--hca-option {error}") from None
 
 
 def _capability(name: object) -> Capability:

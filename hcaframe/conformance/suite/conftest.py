@@ -12,6 +12,7 @@ pytest.register_assert_rewrite(*(f"hcaframe.conformance.{name}" for name in ("be
 from hcaframe.api import Capability, Config, Device, Fabric, QPType, installed, load_config  # noqa: E402
 from hcaframe.conformance.bench import Bench, Subject  # noqa: E402
 from hcaframe.conformance.side import Side  # noqa: E402
+from hcaframe.options import split_settings  # noqa: E402
 from hcaframe.pytest_plugin.referee import describe  # noqa: E402
 
 _SUBJECTS = pytest.StashKey[list[Subject]]()
@@ -29,7 +30,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     path, registry = config.option.kit_config, installed()
     file = load_config(path) if path else Config()
-    options = dict(pair.split("=", 1) for pair in config.option.kit_option)
+    options = split_settings(config.option.kit_option)
     names = config.option.kit_variant or registry.variants
     config.stash[_SUBJECTS] = [Subject(registry.variant(name), file, options) for name in names]
     config.stash[_FAILED] = set()

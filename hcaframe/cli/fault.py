@@ -25,7 +25,7 @@ def qp_number(text: str) -> int:
 @click.command("fault", epilog=f"KIND is one of: {', '.join(FaultKind)}.")
 @click.argument("kind", metavar="KIND | end | list")
 @click.argument("numbers", metavar="[NUMBER]...", type=int, nargs=-1)
-@click.option("--device", metavar="NAME", help="Only this device, such as mlx5_0.")
+@click.option("--device", metavar="NAME", help="Only this device, by the name that ibv_devinfo gives.")
 @click.option("--port", type=int, help="Only this port.")
 @click.option("--pid", type=int, help="Only the QPs that this process has now.")
 @click.option("--qp", type=qp_number, metavar="QPN", multiple=True, help="Only this QP. May be repeated.")

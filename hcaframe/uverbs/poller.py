@@ -19,7 +19,7 @@ from hcaframe.uverbs.provider import Provider, Register
 _NAP_SHARE, _SHORTEST_NAP, _LONGEST_NAP = 1 / 8, 16e-6, 2e-3
 # While doorbells keep coming, rings that nobody rang for get this share of our time, in slices of at most this long.
 _SWEEP_SHARE, _SWEEP_SLICE = 0.1, 40e-6
-# Zeros would not do: libmlx5 can ring with the bytes of a slot that it never filled.
+# Zeros would not do: a provider can ring with the bytes of a slot that it never filled.
 _QUIET = b"\xff"
 _LULL = 500e-6
 _RECENT_QPS, _RECENT_FOR = 8, 0.05

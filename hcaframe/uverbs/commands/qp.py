@@ -159,7 +159,7 @@ def create_qp(device: OpenDevice, command: CreateQp, request: Request) -> Extend
         command.qp_type,
         device.get(CQContext, command.send_cq_handle),
         device.get(CQContext, command.recv_cq_handle),
-        # Only the provider uses the inline size, and libmlx5 passes -4 for a QP that cannot send.
+        # Only the provider uses the inline size, and it may pass a negative one for a QP that cannot send.
         evolve(cap, max_inline_data=0),
         lambda spec: ask(evolve(spec, cap=cap)),
         srq=device.get(SRQContext, command.srq_handle) if command.is_srq else None,
